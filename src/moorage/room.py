@@ -1,6 +1,7 @@
 """Whether a volume fits a pool, and what it costs: one rule for the node and the ledger."""
 
-from dataclasses import dataclass, replace
+import msgspec
+from msgspec.structs import replace
 
 from moorage.parameters import SMALLEST_FILESYSTEM
 from moorage.quantity import MiB, PiB, human_size, round_up
@@ -9,8 +10,7 @@ LARGEST_VOLUME = PiB
 MOST_VOLUMES_IN_A_POOL = 1024
 
 
-@dataclass(frozen=True)
-class Room:
+class Room(msgspec.Struct, frozen=True):
     """What a pool can still give."""
 
     free: int = 0

@@ -14,6 +14,7 @@ from typing import Any
 from moorage import names, web
 from moorage.admin import host_checks
 from moorage.cli import daemon, probes
+from moorage.csi.channels import DirectChannel
 from moorage.csi.client import DriverClient
 from moorage.driver.copies.receiver import Receiver
 from moorage.driver.copies.sender import Sender
@@ -123,10 +124,9 @@ class _NodeDaemon:
         receiver, sending = self._copies()
         async with serving_driver(
             self._socket, self._store, self._name, self._kubelet_dir, receiver
-        ):
-            await run_together(
-                self._registrar.run(), self._reloader.run(), self._reconcile(), sending()
-            )
+        ) as services:
+            reconciling = self._reconcile(DriverClient(DirectChannel(services)))
+            await run_together(self._registrar.run(), self._reloader.run(), reconciling, sending())
 
     def _copies(self) -> tuple[Receiver | None, Callable[[], Coroutine[Any, Any, None]]]:
         if not (endpoint := self._options.copy_endpoint):
@@ -141,13 +141,9 @@ class _NodeDaemon:
         sender = Sender(self._store, identity, peers, self._options.copy_rate)
         return Receiver(self._store, identity, peers, self._name), lambda: sender.serve(listener)
 
-    async def _reconcile(self) -> None:
+    async def _reconcile(self, client: DriverClient) -> None:
         await self._nodes.synced.wait()
-        client = DriverClient(self._socket)
-        try:
-            await self._agent.run(client, await self._capacity_owner())
-        finally:
-            await client.close()
+        await self._agent.run(client, await self._capacity_owner())
 
     async def _capacity_owner(self) -> OwnerReference | None:
         level = self._options.capacity_ownerref_level

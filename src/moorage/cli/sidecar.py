@@ -9,8 +9,10 @@ from pathlib import Path
 from moorage import web
 from moorage.cli import daemon, probes
 from moorage.cli.main import DAEMONS
-from moorage.csi.client import DriverClient, DriverError
+from moorage.csi.channels import SocketChannel
+from moorage.csi.client import DriverClient
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import DriverError
 from moorage.driver.registration import Registrar
 from moorage.errors import Invalid
 from moorage.kube.queue import stuck
@@ -70,14 +72,15 @@ class _SidecarDaemon:
         return None if ready else "The driver or the API server has not answered yet."
 
     async def _work(self) -> None:
-        settings, client = self._settings, DriverClient(self._socket, timeout=10)
+        settings, channel = self._settings, SocketChannel(self._socket)
+        client = DriverClient(channel, timeout=10)
         while not await _is_ready(client):
             log.info("Waiting for the driver at %s.", self._socket)
             await asyncio.sleep(_PROBE_SECONDS)
         loops = []
         if settings.mode != "registration":
             driver = await Driver.ask(client, on_node=bool(self._node))
-            self._roles = Roles(settings, self._socket, driver, self._node)
+            self._roles = Roles(settings, channel, driver, self._node)
             loops.append(self._roles.run())
         if settings.kubelet_registration_path:
             name = (await client.plugin_info(csi.GetPluginInfoRequest())).name

@@ -1,57 +1,32 @@
-"""A typed client for a driver's socket."""
+"""A typed client for a driver."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from pathlib import Path
 from typing import TypeVar
 
-import grpc
 from google.protobuf.message import Message
 
 from moorage import metrics
+from moorage.csi.channels import Channel
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.proto import inventory_pb2 as inventory
-from moorage.errors import MoorageError
+from moorage.csi.services import Code, DriverError, path_of
 
 _Request = TypeVar("_Request", bound=Message)
 _Reply = TypeVar("_Reply", bound=Message)
 
-Code = grpc.StatusCode
-
-_PATHS = {
-    method.name: f"/{service.full_name}/{method.name}"
+_METHODS = {
+    method.name: method
     for module in (csi, inventory)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
-_UNSETTLED = (Code.CANCELLED, Code.DEADLINE_EXCEEDED, Code.UNAVAILABLE, Code.ABORTED)
-
-
-class DriverError(MoorageError):
-    def __init__(self, error: grpc.aio.AioRpcError) -> None:
-        super().__init__(error.details() or error.code().name)
-        self.code = error.code()
-
-    @property
-    def final(self) -> bool:
-        """Nothing is still running. Except from CreateVolume, "exhausted" doesn't promise that."""
-        return self.code not in (*_UNSETTLED, Code.RESOURCE_EXHAUSTED)
-
-    @property
-    def in_progress(self) -> bool:
-        """The driver is working on it, so asking again soon is right and nothing is wrong."""
-        return self.code in (Code.ABORTED, Code.DEADLINE_EXCEEDED)
 
 
 class DriverClient:
-    def __init__(self, socket: Path, timeout: float = 120, metrics_name: str = "") -> None:
+    def __init__(self, channel: Channel, timeout: float = 120, metrics_name: str = "") -> None:
         """With a driver's name for the metrics, each call is recorded as upstream's sidecars do."""
-        # The driver is on this machine, so there is no reason to be shy of reconnecting.
-        backoff = [(f"grpc.{which}_reconnect_backoff_ms", 100) for which in ("initial", "max")]
-        self._channel = grpc.aio.insecure_channel(
-            f"unix:{socket}", [("grpc.default_authority", "localhost"), *backoff]
-        )
-        self._timeout, self._metrics_name = timeout, metrics_name
+        self._channel, self._timeout, self._metrics_name = channel, timeout, metrics_name
         call = self._method
         self.create_volume = call(csi.CreateVolumeRequest, csi.CreateVolumeResponse)
         self.delete_volume = call(csi.DeleteVolumeRequest, csi.DeleteVolumeResponse)
@@ -78,33 +53,25 @@ class DriverClient:
         self.discard = call(inventory.VolumeRequest, inventory.Done, "Discard")
 
     def watch_inventory(self) -> AsyncIterator[inventory.Report]:
-        watch = self._channel.unary_stream(
-            _PATHS["Watch"],
-            inventory.WatchRequest.SerializeToString,
-            inventory.Report.FromString,
-        )
-        return aiter(watch(inventory.WatchRequest(), wait_for_ready=True))
-
-    async def close(self) -> None:
-        await self._channel.close(None)
+        return self._channel.stream(_METHODS["Watch"], inventory.WatchRequest())
 
     def _method(
         self, request_type: type[_Request], reply_type: type[_Reply], name: str = ""
     ) -> Callable[[_Request], Awaitable[_Reply]]:
-        path = _PATHS[name or request_type.__name__.removesuffix("Request")]
-        rpc = self._channel.unary_unary(path, request_type.SerializeToString, reply_type.FromString)
+        method = _METHODS[name or request_type.__name__.removesuffix("Request")]
 
         async def call(request: _Request) -> _Reply:
             started, code = time.monotonic(), Code.OK
             try:
-                return await rpc(request, timeout=self._timeout, wait_for_ready=True)
-            except grpc.aio.AioRpcError as error:
-                code = error.code()
-                raise DriverError(error) from None
+                reply: _Reply = await self._channel.call(method, request, self._timeout)
+                return reply
+            except DriverError as error:
+                code = error.code
+                raise
             finally:
                 if self._metrics_name:
-                    histogram = metrics.CSI_CALLED.labels(self._metrics_name, path, _go_name(code))
-                    histogram.observe(time.monotonic() - started)
+                    labels = self._metrics_name, path_of(method), _go_name(code)
+                    metrics.CSI_CALLED.labels(*labels).observe(time.monotonic() - started)
 
         return call
 

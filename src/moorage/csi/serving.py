@@ -1,52 +1,34 @@
-"""Serves Python objects as gRPC services on a Unix socket, and turns errors into status codes."""
+"""Serves CSI services on a Unix socket."""
 
 import contextlib
 import inspect
-import logging
 import os
-import re
 import socket
-import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from moorage import errors, metrics
+from moorage import errors
+from moorage.csi.services import Answer, DriverError, Services, answers, reply
 
-log = logging.getLogger(__name__)
-
-_CODES: dict[type[Exception], grpc.StatusCode] = {
-    errors.Invalid: grpc.StatusCode.INVALID_ARGUMENT,
-    errors.OutOfRange: grpc.StatusCode.OUT_OF_RANGE,
-    errors.NotFound: grpc.StatusCode.NOT_FOUND,
-    errors.Conflict: grpc.StatusCode.ALREADY_EXISTS,
-    errors.NoRoom: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    errors.WrongState: grpc.StatusCode.FAILED_PRECONDITION,
-    errors.Busy: grpc.StatusCode.ABORTED,
-    errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
-}
 _LONGEST_SOCKET_PATH = 107
-# A status travels in a header, and a client drops the call if that is too long.
-_LONGEST_MESSAGE = 2000
 _GRACE_SECONDS = 5
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 @contextlib.asynccontextmanager
-async def serving(path: Path, services: Mapping[ServiceDescriptor, object]) -> AsyncIterator[None]:
-    """The RPC `CreateVolume` calls its service's `create_volume(request)`, and so on."""
+async def serving(path: Path, services: Services) -> AsyncIterator[None]:
     _claim(path)
     server = grpc.aio.server()
     for service, implementation in services.items():
         methods = {
             method.name: _handler(method, answer)
-            for method in service.methods
-            if (answer := getattr(implementation, _snake_case(method.name), None))
+            for method, answer in answers({service: implementation})
         }
         handler = grpc.method_handlers_generic_handler(service.full_name, methods)
         server.add_generic_rpc_handlers([handler])
@@ -78,39 +60,21 @@ def _claim(path: Path) -> None:
     path.unlink()
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
-
-
-def _handler(
-    method: MethodDescriptor, answer: Callable[[Any], Any]
-) -> "grpc.RpcMethodHandler[Any, Any]":
+def _handler(method: MethodDescriptor, answer: Answer) -> "grpc.RpcMethodHandler[Any, Any]":
     decode = GetMessageClass(method.input_type).FromString
     encode = GetMessageClass(method.output_type).SerializeToString
 
     async def unary(request: Any, context: _Context) -> Any:
-        started, code = time.monotonic(), grpc.StatusCode.CANCELLED
         try:
-            reply, code = await answer(request), grpc.StatusCode.OK
-            return reply
-        except Exception as error:
-            code = _CODES.get(type(error), grpc.StatusCode.INTERNAL)
-            await context.abort(code, _explain(method, error))
-        finally:
-            metrics.CSI_SERVED.labels(method.name, code.name).observe(time.monotonic() - started)
+            return await reply(method, answer, request)
+        except DriverError as error:
+            await context.abort(error.code, str(error))
 
     async def stream(request: Any, context: _Context) -> AsyncIterator[Any]:
         async with contextlib.aclosing(answer(request)) as replies:
-            async for reply in replies:
-                yield reply
+            async for one in replies:
+                yield one
 
     if inspect.isasyncgenfunction(answer):
         return grpc.unary_stream_rpc_method_handler(stream, decode, encode)
     return grpc.unary_unary_rpc_method_handler(unary, decode, encode)
-
-
-def _explain(method: MethodDescriptor, error: Exception) -> str:
-    # The request isn't logged: it may hold secrets.
-    foreseen = isinstance(error, errors.MoorageError | OSError)
-    log.warning("%s failed: %s", method.name, error, exc_info=None if foreseen else error)
-    return str(error).encode(errors="replace")[:_LONGEST_MESSAGE].decode(errors="ignore")

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from moorage.csi.proto import csi_pb2, inventory_pb2
+from moorage.csi.services import Services
 from moorage.csi.serving import serving
 from moorage.driver.controller_service import ControllerService
 from moorage.driver.copies.receiver import Receiver
@@ -17,7 +18,7 @@ from moorage.pools.store import Store
 @contextlib.asynccontextmanager
 async def serving_driver(
     socket: Path, store: Store, node: str, kubelet_dir: Path, receiver: Receiver | None = None
-) -> AsyncIterator[None]:
+) -> AsyncIterator[Services]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
     services = {
         csi["Identity"]: IdentityService(),
@@ -27,6 +28,6 @@ async def serving_driver(
     }
     async with serving(socket, services):
         try:
-            yield
+            yield services
         finally:
             await store.stop()

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.core import Event
-from moorage.kube.objects import Object
+from moorage.kube.objects import Body, Object
 from moorage.kube.timestamps import timestamp
+from moorage.waiting import Lull, run_together
 
 log = logging.getLogger(__name__)
 
@@ -29,33 +30,53 @@ class _Said:
     allowance: float = _BURST
 
 
-class Recorder:
-    def __init__(self, kube: Kube, component: str, host: str = "") -> None:
-        self._kube = kube
-        self._source = {"component": component, "host": host}
-        self._outbox: asyncio.Queue[dict[str, object]] = asyncio.Queue(_MOST_REMEMBERED)
-        self._said: OrderedDict[tuple[str, str], _Said] = OrderedDict()
+class _Outbox:
+    def __init__(self, kube: Kube, lull: Lull | None = None) -> None:
+        self._kube, self._lull = kube, lull
+        self._events: asyncio.Queue[Body] = asyncio.Queue(_MOST_REMEMBERED)
 
-    def normal(self, about: Object, reason: str, message: str) -> None:
-        self._record(about, "Normal", reason, message)
-
-    def warning(self, about: Object, reason: str, message: str) -> None:
-        self._record(about, "Warning", reason, message)
+    def put(self, event: Body) -> None:
+        with contextlib.suppress(asyncio.QueueFull):
+            self._events.put_nowait(event)
 
     async def run(self) -> None:
         while True:
-            event = await self._outbox.get()
+            event = await self._events.get()
+            if self._lull:
+                await self._lull.wait()
             try:
                 await self._kube.create(Event, event)
             except ApiError as error:
                 log.info("An Event was not posted: %s", error)
 
-    def _record(self, about: Object, kind: str, reason: str, message: str) -> None:
+
+class Recorder:
+    def __init__(
+        self, kube: Kube, component: str, host: str = "", lull: Lull | None = None
+    ) -> None:
+        self._source = {"component": component, "host": host}
+        self._prompt, self._unhurried = _Outbox(kube), _Outbox(kube, lull)
+        self._said: OrderedDict[tuple[str, str], _Said] = OrderedDict()
+
+    def normal(self, about: Object, reason: str, message: str) -> None:
+        self._record(self._prompt, about, "Normal", reason, message)
+
+    def warning(self, about: Object, reason: str, message: str) -> None:
+        self._record(self._prompt, about, "Warning", reason, message)
+
+    def success(self, about: Object, reason: str, message: str) -> None:
+        """It waits for the lull, to leave the API server to the work itself."""
+        self._record(self._unhurried, about, "Normal", reason, message)
+
+    async def run(self) -> None:
+        await run_together(self._prompt.run(), self._unhurried.run())
+
+    def _record(self, outbox: _Outbox, about: Object, kind: str, reason: str, message: str) -> None:
         if not self._is_news((about.uid, reason), message):
             return
         fields = {"kind": about.api.kind, "key": str(about.key), "reason": reason}
         log.info("%s %s: %s: %s", *fields.values(), message, extra={"fields": fields})
-        event: dict[str, object] = {
+        event: Body = {
             "metadata": {
                 "namespace": about.metadata.namespace or "default",
                 "name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}",
@@ -68,8 +89,7 @@ class Recorder:
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
         }
-        with contextlib.suppress(asyncio.QueueFull):
-            self._outbox.put_nowait(event)
+        outbox.put(event)
 
     def _is_news(self, topic: tuple[str, str], message: str) -> bool:
         now = time.monotonic()

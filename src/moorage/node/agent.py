@@ -21,7 +21,7 @@ from moorage.node.resizer import Resizer
 from moorage.node.snapshotter import Snapshotter
 from moorage.node.sweeper import Sweeper
 from moorage.node.volume_maker import VolumeMaker
-from moorage.waiting import KeyedLocks, run_together
+from moorage.waiting import KeyedLocks, Lull, run_together
 
 
 class Agent:
@@ -38,9 +38,12 @@ class Agent:
         self._reports = Informer(kube, NodeStorage, Selector(fields=f"metadata.name={node}"))
         self._capacity_labels = capacity.own_labels(names.DRIVER, node)
         self._capacities = capacity.informer(kube, self._capacity_labels)
+        self._lull = Lull()  # in the making and binding of volumes
+        self._volumes.on_object(lambda _: self._lull.disturb())
 
     async def run(self, client: DriverClient, capacity_owner: OwnerReference | None) -> None:
-        events, stock = Recorder(self._kube, "moorage-node", self._node), Inventory(client)
+        events = Recorder(self._kube, "moorage-node", self._node, self._lull)
+        stock = Inventory(client)
         context = Context(
             self._kube,
             events,
@@ -83,7 +86,7 @@ class Agent:
         self._nodes.on_change(lambda old, new: None if old and new else publisher.refresh())
         queues = (
             Provisioner(context, maker, locks).queue,
-            Sweeper(context, stock, maker, locks).queue,
+            Sweeper(context, stock, maker, locks, self._lull).queue,
             Reclaimer(context, self._is_here).queue,
             Reporter(
                 context,

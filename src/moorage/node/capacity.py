@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage import names
-from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import Code, DriverError
 from moorage.errors import Invalid
 from moorage.kube.client import Kube, Selector
 from moorage.kube.informer import Informer
@@ -95,7 +95,7 @@ class CapacityPublisher:
         segments: Callable[[StorageClass], Iterable[Segment]],
     ) -> None:
         """`segments` gives the segments to publish for one of the driver's classes."""
-        self.queue = WorkQueue("csistoragecapacity", self._reconcile, context.pace)
+        self.queue = WorkQueue("csistoragecapacity", self._reconcile, context.pace, self._lane)
         self._context, self._published, self._labels = context, published, labels
         self._owner, self._segments = owner, segments
         self._by_slot = published.index(lambda capacity: [_slot(capacity)])
@@ -116,6 +116,11 @@ class CapacityPublisher:
         if storage_class.provisioner != self._context.driver.name:
             return set()
         return {Slot(storage_class.name, segment) for segment in self._segments(storage_class)}
+
+    def _lane(self, slot: Slot) -> str | None:
+        storage_class = self._context.classes.named(slot.storage_class)
+        ours = self._context.driver.name == names.DRIVER
+        return storage_class.parameters.get("pool") if storage_class and ours else None
 
     async def _reconcile(self, slot: Slot) -> None:
         if slot in self._stale:

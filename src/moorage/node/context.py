@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from moorage import names
-from moorage.csi.client import Code, DriverClient, DriverError
+from moorage.csi.client import DriverClient
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import Code, DriverError
 from moorage.errors import Invalid, choices
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder

@@ -16,7 +16,7 @@ _POLL_SECONDS = 2
 
 class Loans:
     def __init__(self, context: Context, stock: Inventory) -> None:
-        self.queue = WorkQueue("loans", self._reconcile, context.pace)
+        self.queue = WorkQueue("loans", self._reconcile, context.pace, self._lane)
         self._context, self._stock = context, stock
         self._loans: dict[str, inventory.Volume] = {}
         stock.on_change(self._take_stock)
@@ -31,6 +31,9 @@ class Loans:
         }
         for name in self._loans:
             self.queue.add_after(name, _POLL_SECONDS)
+
+    def _lane(self, name: str) -> str:
+        return self._context.lane(loan.id) if (loan := self._loans.get(name)) else ""
 
     async def _reconcile(self, name: str) -> float | None:
         if (loan := self._loans.get(name)) is None:

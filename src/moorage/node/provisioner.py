@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 
 from moorage import names
-from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.services import Code, DriverError
 from moorage.errors import MoorageError, NotFound
 from moorage.kube import admission
 from moorage.kube.admission import Group, volume_name

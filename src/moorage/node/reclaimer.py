@@ -5,8 +5,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from moorage import names
-from moorage.csi.client import DriverError
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import DriverError
 from moorage.errors import MoorageError
 from moorage.kube import migration
 from moorage.kube.objects import Key, Metadata, Reference

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import Code, DriverError
 from moorage.errors import MoorageError
 from moorage.kube import migration
 from moorage.kube.client import Selector

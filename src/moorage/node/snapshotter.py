@@ -3,8 +3,8 @@
 import time
 
 from moorage import names
-from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import Code, DriverError
 from moorage.errors import MoorageError, NotFound
 from moorage.kube import snapshots
 from moorage.kube.client import ApiError

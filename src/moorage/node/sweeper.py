@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.services import Code, DriverError
 from moorage.kube.admission import VOLUME_PREFIX, volume_name
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
@@ -13,15 +13,16 @@ from moorage.node.inventory import Inventory
 from moorage.node.provisioner import admitted_group
 from moorage.node.volume_maker import VolumeMaker
 from moorage.room import MOST_VOLUMES_IN_A_POOL
-from moorage.waiting import KeyedLocks
+from moorage.waiting import KeyedLocks, Lull
 
 
 class Sweeper:
     def __init__(
-        self, context: Context, stock: Inventory, maker: VolumeMaker, locks: KeyedLocks
+        self, context: Context, stock: Inventory, maker: VolumeMaker, locks: KeyedLocks, lull: Lull
     ) -> None:
         self.queue = WorkQueue("sweeping", self._reconcile, context.pace, self._lane)
         self._context, self._stock, self._maker, self._locks = context, stock, maker, locks
+        self._lull = lull
         self._undelivered: dict[str, inventory.Volume] = {}
         # The copies whose claims we saw being deleted.
         self._deleted: deque[str] = deque(maxlen=MOST_VOLUMES_IN_A_POOL)
@@ -56,6 +57,10 @@ class Sweeper:
             self.queue.add(name)
 
     async def _reconcile(self, name: str) -> None:
+        volume = self._undelivered.get(name)
+        if volume and self._by_handle[volume.id] and not volume.source_id:
+            # It is empty until its first stage, which marks it too. So new volumes go first.
+            await self._lull.wait()
         # Under the provisioner's lock, so that it can't post a PV between our look and our discard.
         async with self._locks.hold(name):
             if volume := self._undelivered.get(name):

@@ -123,8 +123,8 @@ class VolumeMaker:
             return
         size = exact_size(made.volume.capacity_bytes)
         message = f"Made volume {made.name} of {size}{context.node and ' on ' + context.node}."
-        context.events.normal(made.claim, "ProvisioningSucceeded", message)
         await context.volumes.catch_up(posted)
+        context.events.success(made.claim, "ProvisioningSucceeded", message)
 
     def describes(self, volume: PersistentVolume, handle: str) -> bool:
         """Whether the PV is of this node's volume with this handle."""

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Mapping
 
 from moorage import names, parameters
-from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import Code, DriverError
 from moorage.errors import Invalid, MoorageError, NoRoom
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue

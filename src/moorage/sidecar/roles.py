@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from moorage.csi.channels import Channel
 from moorage.csi.client import DriverClient
 from moorage.errors import Invalid, Unavailable
 from moorage.kube import guards, snapshots
@@ -35,10 +36,10 @@ _Loop = Coroutine[Any, Any, None]
 
 
 class Roles:
-    def __init__(self, settings: Settings, socket: Path, driver: Driver, node: str) -> None:
+    def __init__(self, settings: Settings, channel: Channel, driver: Driver, node: str) -> None:
         """`node` is empty for a central sidecar."""
         self.running = False
-        self._settings, self._socket, self._driver, self._node = settings, socket, driver, node
+        self._settings, self._channel, self._driver, self._node = settings, channel, driver, node
         self._kube = kube = self._connect(settings.kube_api_qps, settings.kube_api_burst)
         conventions = Conventions(
             default_fstype=settings.default_fstype,
@@ -170,7 +171,7 @@ class Roles:
 
     def _context(self, timeout: float, workers: int) -> Context:
         settings = self._settings
-        client = DriverClient(self._socket, settings.timeout or timeout, self._driver.name)
+        client = DriverClient(self._channel, settings.timeout or timeout, self._driver.name)
         pace = Pace(workers, settings.retry_interval_start, settings.retry_interval_max)
         return replace(self._shared, driver=replace(self._driver, client=client), pace=pace)
 
