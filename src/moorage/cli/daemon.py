@@ -17,6 +17,7 @@ import uvloop
 
 from moorage.cli.main import DAEMONS
 from moorage.errors import MoorageError
+from moorage.host import heap
 from moorage.waiting import run_together
 
 log = logging.getLogger(__name__)
@@ -72,6 +73,7 @@ def run(daemon: Coroutine[Any, Any, None], log_level: str, log_format: str) -> N
         logging.root.handlers[0].setFormatter(_JsonFormatter())
     # Python collects old garbage once it is a quarter of all objects, most of which are modules'.
     gc.freeze()
+    heap.keep_small()
     status = 1
     try:
         uvloop.new_event_loop().run_until_complete(run_together(daemon, _until_signalled()))

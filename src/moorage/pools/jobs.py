@@ -37,12 +37,13 @@ class Progress:
         self._reason = reason
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Job:
     request: object
     reads: str | None
     progress: Progress
     task: asyncio.Task[Volume]
+    expiry: asyncio.TimerHandle | None = None
 
 
 class Jobs:
@@ -100,8 +101,11 @@ class Jobs:
         if job.task.cancelled() or not job.task.exception():
             self._forget(name, job)
         elif self._jobs.get(name) is job:
-            asyncio.get_running_loop().call_later(_FAILURE_KEPT_SECONDS, self._forget, name, job)
+            loop = asyncio.get_running_loop()
+            job.expiry = loop.call_later(_FAILURE_KEPT_SECONDS, self._forget, name, job)
 
     def _forget(self, name: str, job: _Job) -> None:
         if self._jobs.get(name) is job:
             del self._jobs[name]
+        if job.expiry:  # or it would hold the failure's frames, and a copy's buffers with them
+            job.expiry.cancel()
