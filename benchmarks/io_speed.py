@@ -19,6 +19,7 @@ from tests.support import disks
 from tests.support.driver import Driver, file_pool
 
 SIZE, SPAN = 512 * MiB, 256 * MiB
+ROOMY_BTRFS, ROOMY = "a roomy btrfs directory", 8 * GiB
 JOBS = {
     "random": "--rw=randrw --bs=4k --iodepth=32",
     "sequential": "--rw=rw --bs=1m --iodepth=4",
@@ -39,7 +40,7 @@ def _image_by_hand(home: Path) -> Setup:
 
 
 def _plain_directory(fstype: str, options: str, home: Path) -> Setup:
-    point = disks.make_filesystem(home / "disk", 4 * GiB, fstype, options)
+    point = disks.make_filesystem(home / "disk", 2 * ROOMY, fstype, options)
     return {"type": "directory", "path": str(point / "pool")}, lambda _: point / "bare"
 
 
@@ -67,7 +68,8 @@ def _lvm(home: Path, thin: bool) -> Setup:
 
 HERE = {
     "file": _image_by_hand,
-    "btrfs directory": functools.partial(_plain_directory, "btrfs", "defaults"),
+    ROOMY_BTRFS: functools.partial(_plain_directory, "btrfs", "defaults"),
+    "a tight btrfs directory": functools.partial(_plain_directory, "btrfs", "defaults"),
     "disk": _same_disk,
 }
 IN_GUEST = {
@@ -88,12 +90,13 @@ def fio(target: Path, job: str) -> float:
 
 
 def measure(kind: str, set_up: Callable[[Path], Setup], rounds: int) -> list[Figure]:
+    size = ROOMY if kind == ROOMY_BTRFS else SIZE
     figures = []
     with disks.scratch_directory() as home:
         pool, bare = set_up(home)
         directories = pool["type"] == "directory"
         with Driver(home, [{**pool, "name": "default"}]).running() as driver:
-            path = driver.create(SIZE, "ext4" if directories else "block").stage().publish()
+            path = driver.create(size, "ext4" if directories else "block").stage().publish()
             targets = {"Moorage": path / "data" if directories else path, "bare": bare(path)}
             for target in targets.values():
                 fio(target, "--rw=write --bs=1m --end_fsync=1")
