@@ -6,6 +6,7 @@ import re
 from moorage.errors import Invalid
 
 DRIVER = "csi.moorage.dev"
+CONTROLLER_LEASE = "moorage-controller"
 
 # The topology key, and the label that routes an object to its node.
 NODE_LABEL = "moorage.dev/node"

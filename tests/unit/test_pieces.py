@@ -16,7 +16,7 @@ ROOT = Entry(b".", stat.S_IFDIR | 0o755, 0, 0)
 def stream(source, target, since, most_marks=None):
     """Returns the last mark that was reached."""
     marks = 0
-    with writing(target, 0, tree=True) as writer:
+    with writing(target, 0, since, tree=True) as writer:
         for piece in Reader(since).tree(source):
             if not isinstance(piece, Mark):
                 writer.write(piece)
@@ -89,7 +89,10 @@ def test_a_wrong_stream_reaches_nothing_outside_the_volume(tmp_path, pieces):
         (tmp_path / name).mkdir()
     (tmp_path / "outside" / "victim").write_text("mine")
     before = trees.describe(tmp_path / "outside")
-    with writing(tmp_path / "volume", 0, tree=True) as writer, pytest.raises((Invalid, OSError)):
+    with (
+        writing(tmp_path / "volume", 0, Mark(), tree=True) as writer,
+        pytest.raises((Invalid, OSError)),
+    ):
         list(map(writer.write, [ROOT, *pieces]))
     assert trees.describe(tmp_path / "outside") == before
 
@@ -97,7 +100,7 @@ def test_a_wrong_stream_reaches_nothing_outside_the_volume(tmp_path, pieces):
 def test_an_image_is_not_written_past_its_end(tmp_path):
     (tmp_path / "image").touch()
     with (
-        writing(tmp_path / "image", MiB, tree=False) as writer,
+        writing(tmp_path / "image", MiB, Mark(), tree=False) as writer,
         pytest.raises(Invalid, match="past"),
     ):
         writer.write(Data(MiB, memoryview(bytes(4096))))

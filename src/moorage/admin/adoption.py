@@ -5,7 +5,7 @@ import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
-from moorage import names, parameters
+from moorage import parameters
 from moorage.admin import orphan_objects, orphans
 from moorage.admin.orphans import OrphanRow
 from moorage.admin.steps import Plan, Step
@@ -127,7 +127,7 @@ def _require_vacant(survey: Survey, orphan: OrphanRow, key: Key, claim: Claim | 
 
 
 def _class_for(survey: Survey, orphan: OrphanRow, name: str) -> StorageClass | None:
-    ours = {one.name: one for one in survey.classes if one.provisioner == names.DRIVER}
+    ours = {one.name: one for one in survey.own_classes()}
     if name:
         if name not in ours:
             fix = choices(name, ours) if ours else "Make it first."

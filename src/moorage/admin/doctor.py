@@ -60,7 +60,7 @@ def _warning(topic: str, message: str, fix: str, node: str = "") -> Check:
 
 
 async def _controller(survey: Survey) -> Check:
-    if await survey.is_led_by("moorage-controller"):
+    if await survey.is_led_by(names.CONTROLLER_LEASE):
         return _ok("controller", "A controller is leading.")
     fix = "See `kubectl describe pods -A -l app.kubernetes.io/name=moorage`."
     return _problem("controller", "No controller is leading, so no new claim is admitted.", fix)
@@ -111,12 +111,12 @@ def _pools(survey: Survey) -> Iterator[Check]:
 
 def _classes(survey: Survey) -> Iterator[Check]:
     pools = {pool.name for report in survey.reports for pool in report.status.pools}
-    ours = [one for one in survey.classes if one.provisioner == names.DRIVER]
+    ours = survey.own_classes()
     if not ours:
         yield _problem(
             "classes", "No StorageClass uses Moorage.", "Set the chart's storageClasses."
         )
-    for storage_class in sorted(ours, key=lambda one: one.name):
+    for storage_class in ours:
         try:
             pool = parameters.parse(storage_class.parameters).pool
         except Invalid as error:

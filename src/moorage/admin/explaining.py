@@ -123,7 +123,7 @@ def _not_ours(survey: Survey, claim: Claim) -> Explanation | None:
         reserved = volume.spec.claim_ref
         if reserved and reserved.key == claim.key and not reserved.uid:
             return _mismatched(claim, volume)
-    ours = sorted(one.name for one in survey.classes if one.provisioner == names.DRIVER)
+    ours = [one.name for one in survey.own_classes()]
     fix = f"Make the claim again, with one of these as storageClassName: {', '.join(ours)}."
     fix = fix if ours else f"Make a StorageClass whose provisioner is {names.DRIVER}."
     if not claim.class_name:
@@ -179,7 +179,7 @@ async def _pending(survey: Survey, claim: Claim) -> Explanation:
 
 async def _despite_room(survey: Survey, party: Party) -> Explanation:
     pod = party.pod
-    if not await survey.is_led_by("moorage-controller"):
+    if not await survey.is_led_by(names.CONTROLLER_LEASE):
         return Explanation("No Moorage controller is leading, so nothing is admitted.", _ASK_DOCTOR)
     if pod is None and not party.wishes[0].storage_class.immediate:
         return Explanation("Its class waits for the first pod.", "Start a pod that uses it.")

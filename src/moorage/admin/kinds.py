@@ -10,7 +10,6 @@ _LAPSED_SECONDS = 60
 
 class Event(Object, frozen=True):
     api = Api("v1", "Event", "events")
-    type: str = ""
     reason: str = ""
     message: str = ""
 

@@ -13,7 +13,7 @@ from moorage.kube.client import ApiError, Kube, Selector
 from moorage.kube.node_storage import PoolReport
 from moorage.kube.objects import Object
 from moorage.kube.snapshots import Content
-from moorage.kube.storage import PersistentVolume
+from moorage.kube.storage import PersistentVolume, StorageClass
 from moorage.names import name_in, pool_in
 
 
@@ -46,6 +46,10 @@ class Survey(MoorageView):
             raise
         await asyncio.gather(*(one.fill() for one in survey.informers if one is not survey.reports))
         return survey
+
+    def own_classes(self) -> list[StorageClass]:
+        ours = (one for one in self.classes if one.provisioner == names.DRIVER)
+        return sorted(ours, key=lambda one: one.name)
 
     def own_volumes(self) -> list[PersistentVolume]:
         return [volume for volume in self.volumes if volume.spec.csi.driver == names.DRIVER]

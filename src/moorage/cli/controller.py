@@ -40,7 +40,7 @@ async def _run(options: argparse.Namespace) -> None:
     kube, extender = Kube(options.kubeconfig, options.namespace), Extender(options.extender_policy)
     controller = Controller(kube, extender, options.driver, bind_snapshots=options.bind_snapshots)
     suffix = "" if options.driver == names.DRIVER else f"-{options.driver.lower()}"
-    lease = Key(kube.namespace, f"moorage-controller{suffix}")
+    lease = Key(kube.namespace, names.CONTROLLER_LEASE + suffix)
     election = Election(kube, lease, own_identity(), Terms())
     routes = {
         **probes.routes(lambda: None if controller.ready else "The caches are filling."),

@@ -45,11 +45,8 @@ def status(
         ]
 
     rows = flags.with_survey(kubeconfig, context, None, find)
-    if output is not Format.TABLE:
-        printing.document({"items": rows}, output)
-        return
     headings = "NODE POOL TYPE PROMISED FREE TOTAL VOLUMES SNAPSHOTS HEALTH"
-    printing.table(headings, map(cells, rows), "No nodes were found.")
+    printing.items(rows, output, headings, cells, "No nodes were found.")
 
 
 def volumes(
@@ -73,11 +70,8 @@ def volumes(
         ]
 
     rows = flags.with_survey(kubeconfig, context, namespace, find)
-    if output is not Format.TABLE:
-        printing.document({"items": rows}, output)
-        return
     headings = "NAMESPACE CLAIM NODE POOL SIZE USED STATUS VOLUME PODS"
-    printing.table(headings, map(cells, rows), _none("volumes", everywhere))
+    printing.items(rows, output, headings, cells, _none("volumes", everywhere))
 
 
 def snapshots(
@@ -100,11 +94,8 @@ def snapshots(
         ]
 
     rows = flags.with_survey(kubeconfig, context, namespace, find)
-    if output is not Format.TABLE:
-        printing.document({"items": rows}, output)
-        return
     headings = "NAMESPACE SNAPSHOT SOURCE NODE POOL SIZE STATUS RESTORES"
-    printing.table(headings, map(cells, rows), _none("snapshots", everywhere))
+    printing.items(rows, output, headings, cells, _none("snapshots", everywhere))
 
 
 def explain(
@@ -150,10 +141,7 @@ def doctor(
         return [Text(check.result, _COLOURS[check.result]), check.topic, check.node, detail]
 
     checks = flags.with_survey(kubeconfig, context, None, checkup.examine)
-    if output is Format.TABLE:
-        printing.table("RESULT CHECK NODE DETAIL", map(cells, checks))
-    else:
-        printing.document({"items": checks}, output)
+    printing.items(checks, output, "RESULT CHECK NODE DETAIL", cells)
     if any(check.result == "problem" for check in checks):
         raise typer.Exit(1)
 

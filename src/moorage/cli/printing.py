@@ -1,7 +1,8 @@
 """Prints what the admin commands find: for people, or as JSON or YAML for scripts."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import msgspec
 import yaml
@@ -17,12 +18,27 @@ _PIPE_WIDTH = 10_000
 
 Cell = str | int | Text
 
+_Row = TypeVar("_Row")
+
 
 def document(value: object, output: Format) -> None:
     if output is Format.JSON:
         print(msgspec.json.format(msgspec.json.encode(value)).decode())
     else:
         print(yaml.safe_dump(msgspec.to_builtins(value), sort_keys=False), end="")
+
+
+def items(
+    rows: list[_Row],
+    output: Format,
+    headings: str,
+    cells: Callable[[_Row], Sequence[Cell]],
+    empty: str = "",
+) -> None:
+    if output is Format.TABLE:
+        table(headings, map(cells, rows), empty)
+    else:
+        document({"items": rows}, output)
 
 
 def table(headings: str, rows: Iterable[Sequence[Cell]], empty: str = "") -> None:

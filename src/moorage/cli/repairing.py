@@ -66,11 +66,8 @@ def list_orphans(
         ]
 
     rows = flags.with_survey(kubeconfig, context, None, find)
-    if output is not Format.TABLE:
-        printing.document({"items": rows}, output)
-        return
     headings = "NAME KIND NODE POOL SIZE FORMAT CREATED MADE-FOR"
-    printing.table(headings, map(cells, rows), "No orphans were found.")
+    printing.items(rows, output, headings, cells, "No orphans were found.")
 
 
 @orphans_app.command()
@@ -179,7 +176,8 @@ def _carry_out(
 
     async def show(survey: Survey) -> Plan:
         plan = make_plan(survey)
-        print(*plan.descriptions or ["There is nothing to do."], sep="\n", file=people, flush=True)
+        lines = map(printing.plain, plan.descriptions or ["There is nothing to do."])
+        print(*lines, sep="\n", file=people, flush=True)
         return plan
 
     async def do(survey: Survey) -> None:
@@ -200,5 +198,5 @@ def _carry_out(
     if output is not Format.TABLE:
         outcome = {"steps": plan.descriptions, "refusals": plan.refusals, "dryRun": dry_run}
         printing.document(outcome, output)
-    if plan.refusals:
-        raise WrongState("\n".join(["Some of it was left undone.", *plan.refusals]))
+    if refusals := list(map(printing.plain, plan.refusals)):
+        raise WrongState("\n".join(["Some of it was left undone.", *refusals]))

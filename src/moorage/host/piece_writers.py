@@ -10,19 +10,23 @@ from pathlib import Path
 from moorage.errors import Invalid
 from moorage.host import syscalls, transfer
 from moorage.host.files import opened
-from moorage.host.pieces import DEEPEST_TREE, DIRECTORY, Data, Entry, Leave, within
+from moorage.host.pieces import DEEPEST_TREE, DIRECTORY, Data, Entry, Leave, Mark, within
 
 
 class ImageWriter:
     """The target must read as zeros wherever the stream hasn't been."""
 
-    def __init__(self, fd: int, size: int) -> None:
-        self._fd, self._size = fd, size
+    def __init__(self, fd: int, size: int, since: Mark) -> None:
+        self._fd, self._size, self._checksum = fd, size, since.checksum
 
     def write(self, piece: Entry | Leave | Data) -> None:
         if not isinstance(piece, Data):
             raise Invalid("The source sent a directory's entry for an image.")
         _write(self._fd, piece, self._size)
+        self._checksum = piece.added_to(self._checksum)
+
+    def contradicts(self, mark: Mark) -> bool:
+        return self._checksum != mark.checksum
 
     def sync(self) -> None:
         os.fsync(self._fd)
@@ -52,6 +56,10 @@ class TreeWriter:
             os.close(self._directories.pop()[0])
         else:
             raise Invalid("The source sent a tree's pieces out of order.")
+
+    def contradicts(self, mark: Mark) -> bool:
+        """Only reading a tree back can tell, since its checksum covers its entries too."""
+        return False
 
     def sync(self) -> None:
         syscalls.syncfs(self._root)
@@ -103,13 +111,13 @@ Writer = ImageWriter | TreeWriter
 
 
 @contextlib.contextmanager
-def writing(target: Path, size: int, *, tree: bool) -> Iterator[Writer]:
+def writing(target: Path, size: int, since: Mark, *, tree: bool) -> Iterator[Writer]:
     if tree:
         with opened(target, DIRECTORY) as root, contextlib.closing(TreeWriter(root)) as writer:
             yield writer
     else:
         with transfer.uncached(target, os.O_WRONLY) as fd:
-            yield ImageWriter(fd, size)
+            yield ImageWriter(fd, size, since)
 
 
 def _checked(name: bytes) -> bytes:

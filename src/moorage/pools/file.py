@@ -25,7 +25,6 @@ class _Sharing(NamedTuple):
 
     images: frozenset[tuple[str, int]] = frozenset()  # name, and time of creation
     counted_twice: int = 0
-    when: float = 0
 
 
 class FilePool(Pool):
@@ -36,7 +35,7 @@ class FilePool(Pool):
         self._sharing = _Sharing()
         self._unreadable: list[str] = []
         self._whole: set[Volume] = set()
-        self._whole_since = time.monotonic()
+        self._counted_at = time.monotonic()
 
     def open(self, *, may_create: bool) -> str:
         name = self._directory.open(may_create=may_create)
@@ -55,16 +54,14 @@ class FilePool(Pool):
 
     def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
         """A reflink's blocks show in both files, as if a write to them needed no new space."""
-        if time.monotonic() - self._whole_since > _RECOUNT_SECONDS:
-            self._whole, self._whole_since = set(), time.monotonic()
+        if stale := time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            self._whole, self._counted_at = set(), time.monotonic()
         ready = [volume for volume in volumes if volume.state == "ready"]
         images = frozenset((volume.name, volume.created) for volume in ready)
-        stale = time.monotonic() - self._sharing.when > _RECOUNT_SECONDS
         if not self.branches or not any(volume.source for volume in ready):
             self._sharing = _Sharing()
         elif stale or images != self._sharing.images:
-            twice = extents.counted_twice(map(self._image, ready))
-            self._sharing = _Sharing(images, twice, time.monotonic())
+            self._sharing = _Sharing(images, extents.counted_twice(map(self._image, ready)))
         return []
 
     def measure(self, volumes: Sequence[Volume]) -> Usage:

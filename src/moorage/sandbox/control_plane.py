@@ -2,6 +2,7 @@
 
 import socket
 
+from moorage import names
 from moorage.sandbox import network
 from moorage.sandbox.component import Component, answers
 from moorage.sandbox.kubectl import Kubectl
@@ -144,7 +145,7 @@ class ControlPlane:
 
     def wait_until_controller_leads(self) -> None:
         def leads() -> object:
-            lease = self._kubectl.get("lease", "moorage-controller", "--namespace", NAMESPACE)
+            lease = self._kubectl.get("lease", names.CONTROLLER_LEASE, "--namespace", NAMESPACE)
             return lease["spec"].get("holderIdentity")
 
         self.controller.wait_until("holds its lease", leads)

@@ -14,7 +14,7 @@ from moorage.driver.copies.tls import Identity
 from moorage.driver.copies.wire import FORMAT, End, Hello, Link, Message, Offer, Request
 from moorage.errors import Busy, Invalid, MoorageError, NoRoom, Unavailable
 from moorage.host import piece_writers, pieces, transfer
-from moorage.host.piece_writers import ImageWriter, Writer
+from moorage.host.piece_writers import Writer
 from moorage.host.pieces import Data, Entry, Leave, Mark
 from moorage.host.read_ahead import ahead
 from moorage.peers import Peer, Peers
@@ -191,20 +191,18 @@ class _Copy:
             self._progress.begin(f"Copying from {self._caller.node}", offer.total, resume.mark.done)
             target, tree = storage.contents(self._record), storage.holds_directories
             with (
-                piece_writers.writing(target, offer.volume.size, tree=tree) as writer,
+                piece_writers.writing(target, offer.volume.size, resume.mark, tree=tree) as writer,
                 ahead(self._caller.stream(link)) as stream,
             ):
-                return offer, self._write(stream, writer, replace(resume, token=offer.token))
+                return offer, self._write(stream, writer, offer.token)
 
-    def _write(self, stream: Iterator[Message | Data], writer: Writer, since: Resume) -> Mark:
+    def _write(self, stream: Iterator[Message | Data], writer: Writer, token: str) -> Mark:
         received, saved = metrics.COPIED_BYTES.labels("received"), time.monotonic()
-        token, checksum = since.token, since.mark.checksum
         while not isinstance(piece := next(stream), End):
             if isinstance(piece, Entry | Leave):
                 writer.write(piece)
             elif isinstance(piece, Data):
                 writer.write(piece)
-                checksum = piece.added_to(checksum)
                 received.inc(len(piece.content))
             elif isinstance(piece, Mark):
                 self._progress(piece.done)
@@ -212,8 +210,7 @@ class _Copy:
                     writer.sync()
                     self._checkpoint(Resume(token, piece))
                     saved = time.monotonic()
-        # A tree's checksum covers its entries too, so it is taken from the disk instead.
-        if isinstance(writer, ImageWriter) and checksum != piece.last.checksum:
+        if writer.contradicts(piece.last):
             raise _StartOver(_DAMAGED)
         writer.sync()
         self._checkpoint(Resume(token, piece.last))
