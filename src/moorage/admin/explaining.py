@@ -4,14 +4,13 @@ import msgspec
 
 from moorage import names
 from moorage.admin import listing
-from moorage.admin.kinds import Event
 from moorage.admin.survey import Row, Survey
 from moorage.cluster.party import Party, gather
 from moorage.cluster.planner import Planner, scheduler_objection
 from moorage.errors import NotFound
 from moorage.kube import admission
 from moorage.kube.client import Selector
-from moorage.kube.core import Node
+from moorage.kube.core import Event, Node
 from moorage.kube.objects import Key
 from moorage.kube.storage import Claim, PersistentVolume
 from moorage.quantity import human_size

@@ -2,30 +2,6 @@
 
 from moorage.kube.core import PodSpec
 from moorage.kube.objects import Api, Object, Part
-from moorage.kube.timestamps import age
-
-# Several times a lease's own length, because this machine's clock is not the holder's.
-_LAPSED_SECONDS = 60
-
-
-class Event(Object, frozen=True):
-    api = Api("v1", "Event", "events")
-    reason: str = ""
-    message: str = ""
-
-
-class LeaseSpec(Part, frozen=True):
-    holder_identity: str = ""
-    renew_time: str | None = None
-
-
-class Lease(Object, frozen=True):
-    api = Api("coordination.k8s.io/v1", "Lease", "leases")
-    spec: LeaseSpec = LeaseSpec()
-
-    @property
-    def held(self) -> bool:
-        return bool(self.spec.holder_identity) and age(self.spec.renew_time) < _LAPSED_SECONDS
 
 
 class Waiting(Part, frozen=True):

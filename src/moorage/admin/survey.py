@@ -6,15 +6,19 @@ from typing import NamedTuple, Self
 import msgspec
 
 from moorage import names
-from moorage.admin.kinds import Lease
 from moorage.cluster.view import MoorageView
 from moorage.errors import Unavailable
 from moorage.kube.client import ApiError, Kube, Selector
+from moorage.kube.core import Lease
 from moorage.kube.node_storage import PoolReport
 from moorage.kube.objects import Object
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import PersistentVolume, StorageClass
+from moorage.kube.timestamps import age
 from moorage.names import name_in, pool_in
+
+# Several times a lease's own length, because this machine's clock is not the holder's.
+_LAPSED_SECONDS = 60
 
 
 class Row(msgspec.Struct, rename="camel", frozen=True, kw_only=True):
@@ -69,7 +73,10 @@ class Survey(MoorageView):
     async def is_led_by(self, lease: str) -> bool:
         """Whether anybody holds a lease of this name, in any namespace."""
         leases, _ = await self.kube.list(Lease, Selector(fields=f"metadata.name={lease}"))
-        return any(one.held for one in leases)
+        return any(
+            one.spec.holder_identity and age(one.spec.renew_time) < _LAPSED_SECONDS
+            for one in leases
+        )
 
 
 def node_label(routed: Object) -> str:

@@ -95,12 +95,15 @@ class Secret(Object, frozen=True):
 
 class Event(Object, frozen=True):
     api = Api("v1", "Event", "events")
+    reason: str = ""
+    message: str = ""
 
 
 class LeaseSpec(Part, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     lease_transitions: int = 0
+    renew_time: str | None = None
 
 
 class Lease(Object, frozen=True):
