@@ -100,6 +100,9 @@ class LvmPool(Pool):
         if self._tags.pop(name, None) or _record_tags(self._find(name)):
             self._discard(name)
 
+    def is_gone(self, volume: Volume) -> bool:
+        return not self.attached(volume) and not self._find(lv_name(volume))
+
     def attach(self, volume: Volume) -> Path:
         return self._lvm.activate(lv_name(volume))
 

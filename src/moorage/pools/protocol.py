@@ -90,6 +90,10 @@ class Pool(ABC):
     def remove(self, volume: Volume) -> None:
         """Give back the space, then remove the record. Either may be gone, or never made."""
 
+    def is_gone(self, volume: Volume) -> bool:
+        """Whether nothing is left to wipe, as after a `remove` that failed once it had worked."""
+        return False
+
     @abstractmethod
     def attach(self, volume: Volume) -> Path:
         """Make the volume usable at its full size, and return its block device or directory.

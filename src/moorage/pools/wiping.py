@@ -13,8 +13,9 @@ _CHECKPOINT_BYTES = 16 * GiB
 
 
 def wipe_and_remove(pool: ServedPool, volume: Volume, progress: Progress) -> None:
-    if pool.storage.zero_after_use and volume.wiped < volume.charge:
-        device = pool.storage.contents(volume)
+    storage = pool.storage
+    if storage.zero_after_use and volume.wiped < volume.charge and not storage.is_gone(volume):
+        device = storage.contents(volume)
         size = block.size_of(device)  # a growth that was cut short may have left it any size
         for start in range(volume.wiped, size, _CHECKPOINT_BYTES):
             if start > volume.wiped:
