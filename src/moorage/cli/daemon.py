@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import json
 import logging
 import os
@@ -71,12 +70,11 @@ def run(daemon: Coroutine[Any, Any, None], log_level: str, log_format: str) -> N
     logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
     if log_format == "json":
         logging.root.handlers[0].setFormatter(_JsonFormatter())
-    # Python collects old garbage once it is a quarter of all objects, most of which are modules'.
-    gc.freeze()
-    heap.keep_small()
+    heap.prepare()
     status = 1
     try:
-        uvloop.new_event_loop().run_until_complete(run_together(daemon, _until_signalled()))
+        work = run_together(daemon, heap.keep_tidy(), _until_signalled())
+        uvloop.new_event_loop().run_until_complete(work)
         status = 0
     except (MoorageError, OSError) as error:
         print(f"moorage: {error}", file=sys.stderr, flush=True)

@@ -1,16 +1,32 @@
-"""Has the C library give freed memory back."""
+"""Keeps a daemon's memory flat, which neither Python nor the C library does unasked."""
 
+import asyncio
 import ctypes
+import gc
 
 from moorage.quantity import KiB, MiB
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_TIDY_SECONDS = 30
+
+_libc = ctypes.CDLL(None)
+_IS_GLIBC = hasattr(_libc, "malloc_trim")
 
 
-def keep_small() -> None:
-    """By default each thread has a heap, which keeps twice the largest block that it ever held."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none, nor the need
-        mallopt(_ARENA_MAX, 1)
-        # Above the 256Ki that every read of a connection asks for.
-        mallopt(_MMAP_THRESHOLD, 512 * KiB)
-        mallopt(_TRIM_THRESHOLD, MiB)
+def prepare() -> None:
+    """Call it once the modules are imported, and before any thread starts."""
+    gc.freeze()  # so that a collection needn't look at them
+    if _IS_GLIBC:
+        # Or each thread has a heap, which keeps twice the largest block that it ever held.
+        _libc.mallopt(_ARENA_MAX, 1)
+        _libc.mallopt(_TRIM_THRESHOLD, MiB)
+        _libc.mallopt(_MMAP_THRESHOLD, 512 * KiB)  # every read of a connection asks for 256Ki
+
+
+async def keep_tidy() -> None:
+    """Python collects by counting objects, and a broken connection is a few very large ones."""
+    while True:
+        await asyncio.sleep(_TIDY_SECONDS)
+        gc.collect()
+        if _IS_GLIBC:
+            _libc.malloc_trim(0)
