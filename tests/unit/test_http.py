@@ -6,6 +6,7 @@ import contextlib
 import pytest
 from lightkube import KubeConfig
 
+from moorage.kube import http
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.core import Node
 from moorage.kube.objects import Key
@@ -57,6 +58,15 @@ def test_a_connection_is_kept_until_a_reply_ends_it():
     requests = talk([OK, chunked, unmeasured, CLOSE, OK], story)
     assert [number for number, _ in requests] == [1, 1, 1, 2]
     assert requests[0][1].startswith("GET /prefix/path HTTP/1.1\r\n")
+
+
+def test_connections_that_were_idle_too_long_are_given_up(monkeypatch):
+    async def story(kube):
+        await asyncio.gather(kube.read("/path"), kube.read("/path"))
+        monkeypatch.setattr(http, "_IDLE_SECONDS", -1)
+        await kube.read("/path")
+
+    assert sorted(number for number, _ in talk([OK] * 3, story)) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("reply", [b"", OK[:-1], b"SSH-2.0\r\n"])

@@ -123,11 +123,12 @@ class Http:
             self._idle.pop()[1].transport.abort()
 
     async def _connection(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        # The oldest are at the bottom, where a burst would leave them and their buffers for good.
+        while self._idle and time.monotonic() - self._idle[0][2] > _IDLE_SECONDS:
+            self._idle.pop(0)[1].transport.abort()
         while self._idle:
-            reader, writer, since = self._idle.pop()
-            if time.monotonic() - since < _IDLE_SECONDS and not (
-                reader.at_eof() or writer.is_closing()
-            ):
+            reader, writer, _ = self._idle.pop()
+            if not (reader.at_eof() or writer.is_closing()):
                 return reader, writer
             writer.transport.abort()
         async with asyncio.timeout(self._timeout):
