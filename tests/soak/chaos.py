@@ -2,20 +2,15 @@
 
 import contextlib
 import dataclasses
-import fcntl
-import os
 import random
-import struct
 import time
 from collections import Counter
 
 from moorage.host import loop
-from moorage.host.files import opened
 from moorage.sandbox import loops, network
 from moorage.sandbox.node import POOL_PATH
 from tests.soak.patience import STUCK_SECONDS, eventually
-
-_SHUT_DOWN, _WITHOUT_FLUSHING = 0x8004587D, struct.pack("=I", 2)  # XFS_IOC_GOINGDOWN
+from tests.support import disks
 
 
 def cut_power(sandbox, name):
@@ -25,8 +20,7 @@ def cut_power(sandbox, name):
         component.stop()
     # Listed now, because the kernel won't say what a device on a dead filesystem rests on.
     devices = [device for device in loops.backed_by(node.machine.disk) if not device.closing]
-    with opened(node.machine.path(POOL_PATH), os.O_RDONLY) as pool:
-        fcntl.ioctl(pool, _SHUT_DOWN, _WITHOUT_FLUSHING)
+    disks.crash(node.machine.path(POOL_PATH))
     node.machine.cgroups.destroy(STUCK_SECONDS)
     for device in devices:
         loop.release(device)

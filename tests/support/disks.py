@@ -1,13 +1,18 @@
 """Filesystems on image files, and the cleaning up after them."""
 
 import contextlib
+import fcntl
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
 
 from moorage.host import loop
+from moorage.host.files import opened
+
+_SHUT_DOWN, _WITHOUT_FLUSHING = 0x8004587D, struct.pack("=I", 2)  # XFS_IOC_GOINGDOWN
 
 
 def run(*argv, **options):
@@ -130,6 +135,12 @@ def sync(directory):
         os.fsync(fd)
     finally:
         os.close(fd)
+
+
+def crash(point):
+    """Stop an XFS filesystem dead. Whatever it had only cached is lost."""
+    with opened(point, os.O_RDONLY) as fd:
+        fcntl.ioctl(fd, _SHUT_DOWN, _WITHOUT_FLUSHING)
 
 
 def findmnt(column, path):

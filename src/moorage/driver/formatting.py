@@ -52,6 +52,11 @@ def grow_mounted(pool: ServedPool, volume: Volume, device: Path) -> None:
         )
     with opened(roots[0].point, os.O_RDONLY | os.O_DIRECTORY) as root:
         filesystems.grow(root, volume.filesystem, block.size_of(device))
+    if volume.filesystem == "xfs":
+        # A freeze writes the new size in place. While only the log has it, a second growth and
+        # a crash can leave a log that the kernel refuses to replay, and so no way to mount.
+        with pool.frozen(volume):
+            pass
     pool.save(replace(volume, outgrown=False))
 
 

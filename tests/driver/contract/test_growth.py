@@ -33,6 +33,18 @@ def test_a_filesystem_grows_under_a_writer(driver, filesystem):
         volume.grow_on_node()
 
 
+def test_xfs_that_grew_twice_mounts_after_a_crash(driver):
+    volume = driver.create(kind="xfs")
+    with volume.mounted() as path:
+        for _ in range(2):
+            volume.grow(volume.size + 32 * MiB)
+            volume.grow_on_node()
+        write_durably(path / "note", b"kept")
+        disks.crash(path)
+    with volume.mounted() as path:
+        assert (path / "note").read_bytes() == b"kept"
+
+
 @on(growing_devices)
 def test_a_raw_volume_and_its_read_only_view_grow_under_a_writer(driver):
     volume = driver.create(4 * MiB, "block").stage()

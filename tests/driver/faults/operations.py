@@ -145,6 +145,32 @@ class Resize(_OnUsedVolume):
             assert self.volume.stats()[0].total > SIZE
 
 
+class ResizeXfs(_OnUsedVolume):
+    """Of a volume in use, which is frozen for a moment. At 300Mi, it is too slow in the guest."""
+
+    @staticmethod
+    def applies(kind):
+        return StageGrown.applies(kind) and not kind.in_guest
+
+    def new_volume(self):
+        volume = super().new_volume("xfs")
+        self.size = volume.size + 2 * SIZE
+        return volume
+
+    def run(self):
+        self.volume.grow(self.size)
+        self.volume.stage().publish()
+        self.volume.grow_on_node()
+
+    def check(self):
+        assert not disks.is_frozen(self.volume.stage().staging)
+        self.volume.unpublish()
+        self.volume.unstage()
+        self.check_note(self.volume, self.volume.note)
+        with self.volume.mounted() as path:
+            assert f" blocks={self.size // 4096}," in disks.run("xfs_info", path)
+
+
 class StageGrown(Operation):
     """Of a volume that was resized while no pod had it."""
 
@@ -227,4 +253,7 @@ class Copy(Restore):
         )
 
 
-ALL = (Create, Stage, Publish, Unmount, Snapshot, Restore, Copy, Resize, StageGrown, Delete)
+ALL = (
+    *(Create, Stage, Publish, Unmount, Snapshot, Restore, Copy),
+    *(Resize, StageGrown, Delete, ResizeXfs),
+)
