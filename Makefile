@@ -1,9 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -p no:cacheprovider $(ARGS)
-WITH_A_CLUSTER := tests/cluster tests/sidecar tests/sandbox tests/install
 
-.PHONY: setup demo test test-storage test-clusters faults soak bench lint stubs
+.PHONY: setup demo test test-packages test-storage test-clusters faults soak bench lint stubs
 
 setup: .venv/.installed
 
@@ -17,19 +16,23 @@ demo: setup
 	$(BIN)/moorage demo
 
 # Side by side, because the clusters' tests spend most of their time waiting on Kubernetes.
-test: setup
-	scripts/install-packages tests
+test:
+	scripts/install-packages python
+	$(MAKE) --no-print-directory --jobs=2 setup test-packages
 	$(MAKE) --no-print-directory --keep-going --jobs=2 --output-sync=target test-storage test-clusters
 
-# In a mount namespace of its own, or one that a cluster makes could keep its mounts alive.
-test-storage: lint
-	unshare --mount $(PYTEST) tests $(addprefix --ignore=,$(WITH_A_CLUSTER))
-
-test-clusters: setup
-	$(PYTEST) $(WITH_A_CLUSTER)
-
-faults: setup
+test-packages:
 	scripts/install-packages tests
+
+# In a mount namespace of its own, or one that the other lane makes could keep its mounts alive.
+# The tests with sandboxes of their own fill the time until the guest is done.
+test-storage: setup
+	unshare --mount $(PYTEST) tests --ignore=tests/cluster
+
+test-clusters: lint
+	$(PYTEST) tests/cluster
+
+faults: setup test-packages
 	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/driver/faults
 
 soak: setup
