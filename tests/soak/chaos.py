@@ -86,7 +86,9 @@ class Chaos:
             leader.machine.run("kill", "-CONT", str(leader.pid))
 
     def _api_server_killed(self):
-        return self._cluster.stopped(self._sandbox.control_plane.apiserver)
+        """With two clients, whose watches would go blind for minutes after a few rounds."""
+        plane = self._sandbox.control_plane
+        return self._cluster.stopped(plane.apiserver, plane.controller_manager, plane.scheduler)
 
     @contextlib.contextmanager
     def _node_cut_off(self):
