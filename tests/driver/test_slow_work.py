@@ -43,7 +43,7 @@ def driver(driver):
     driver.default_pool = "default"
 
 
-def test_copies_protect_their_source_and_delay_no_mount(driver, threads):
+def test_copies_protect_their_source_and_delay_no_mount_pool_or_probe(driver, threads):
     volume = driver.create(16 * MiB)
     snapshot = volume.snapshot("monday")
     with held_up(image_of(driver, "monday")):
@@ -55,6 +55,8 @@ def test_copies_protect_their_source_and_delay_no_mount(driver, threads):
         with refused(Code.FAILED_PRECONDITION, "once it has been copied"):
             driver.delete_snapshot(snapshot)
         assert driver.create().stage().publish().is_mount()
+        assert driver.create(pool="default").snapshot().ready_to_use
+        assert driver.call("Probe").ready.value
         assert not any(restore.done() for restore in restores)
     assert all(restore.result() for restore in restores)
     driver.delete_snapshot(snapshot)
