@@ -13,6 +13,10 @@ NODE_LABEL = "moorage.dev/node"
 ADMISSION = "moorage.dev/admission"
 PROPOSAL = "moorage.dev/proposal"
 NUDGE = "moorage.dev/nudge"
+# On a NodeStorage, followed by a pool's name: the admin's word to give up what that is missing.
+FORGET_PREFIX = "forget.moorage.dev/"
+# Among a PV's volumeAttributes: the identity of the pool, or the disk, that holds its volume.
+STORAGE_ID = "storageId"
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
@@ -30,6 +34,12 @@ def node_label(node: str) -> str:
         return node
     # No node's name has an underscore, so this can't be some other node's label.
     return f"{node[:46]}_{hashlib.sha256(node.encode()).hexdigest()[:16]}"
+
+
+def agent_lease(node: str) -> str:
+    """The name of the Lease by which the node's agent shows that it is alive."""
+    label = node_label(node)
+    return f"moorage-node-{label.rpartition('_')[2]}"
 
 
 def name_in(handle: str) -> str:

@@ -31,7 +31,7 @@ def main(argv: list[str]) -> None:
 
 async def _serve(options: argparse.Namespace) -> None:
     node = names.check_node_name(options.node_name)
-    store = Store(options.kubelet_dir)
+    store = Store(options.kubelet_dir, node)
     reloader = Reloader(options.pools, store, lambda: dict(options.node_label))
     await reloader.start()
     async with serving_driver(options.endpoint, store, node, options.kubelet_dir):

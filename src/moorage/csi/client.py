@@ -51,6 +51,9 @@ class DriverClient:
         self.node_info = call(csi.NodeGetInfoRequest, csi.NodeGetInfoResponse)
         self.mark_delivered = call(inventory.VolumeRequest, inventory.Done, "MarkDelivered")
         self.discard = call(inventory.VolumeRequest, inventory.Done, "Discard")
+        self.set_claim = call(inventory.SetClaimRequest, inventory.Done)
+        self.thaw = call(inventory.VolumeRequest, inventory.Done, "Thaw")
+        self.forget = call(inventory.ForgetRequest, inventory.Done)
 
     def watch_inventory(self) -> AsyncIterator[inventory.Report]:
         return self._channel.stream(_METHODS["Watch"], inventory.WatchRequest())

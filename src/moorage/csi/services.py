@@ -68,7 +68,7 @@ async def reply(method: MethodDescriptor, answer: Answer, request: Any) -> Any:
         result, code = await answer(request), Code.OK
         return result
     except Exception as error:
-        code = _CODES.get(type(error), Code.INTERNAL)
+        code = next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), Code.INTERNAL)
         raise DriverError(code, _explain(method, error)) from None
     finally:
         metrics.CSI_SERVED.labels(method.name, code.name).observe(time.monotonic() - started)

@@ -1,6 +1,6 @@
 """CSI's Controller service, for this node's volumes alone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from google.protobuf.wrappers_pb2 import Int64Value
 
@@ -14,7 +14,7 @@ from moorage.driver.snapshot_service import SnapshotService
 from moorage.errors import Invalid, NoRoom, NotFound, OutOfRange, WrongState
 from moorage.peers import SOURCE_NODE
 from moorage.pools.admission import Order
-from moorage.pools.record import Claim, Handle, Volume
+from moorage.pools.record import Handle, Volume
 from moorage.pools.served import ServedPool
 from moorage.pools.store import Store
 
@@ -61,7 +61,10 @@ class ControllerService(SnapshotService):
             size=size,
             limit=limit,
             filesystem=filesystem,
-            claim=_claim(request.parameters),
+            claim=requests.claim(
+                request.parameters.get(parameters.CLAIM_NAMESPACE, ""),
+                request.parameters.get(parameters.CLAIM_NAME, ""),
+            ),
             source=requests.source(given) if given else None,
         )
         if not source_node:
@@ -72,7 +75,11 @@ class ControllerService(SnapshotService):
             raise NotFound(
                 f"The source is on {source_node}, and this agent has no --copy-endpoint."
             )
-        return csi.CreateVolumeResponse(volume=self._describe(volume, given))
+        described = self._describe(volume, given)
+        if order.claim:  # for its PV, by which a moved disk is told from a volume of the same name
+            storage = self._store.worker_of(Handle.parse(volume.id)).pool.storage
+            described.volume_context[names.STORAGE_ID] = storage.identity_of(volume)
+        return csi.CreateVolumeResponse(volume=described)
 
     async def controller_expand_volume(
         self, request: csi.ControllerExpandVolumeRequest
@@ -178,12 +185,3 @@ def _filesystem(
     if len(wanted) > 1:
         raise Invalid("volume_capabilities must all be block, or all name the same filesystem.")
     return wanted.pop() if wanted else chosen.filesystem
-
-
-def _claim(given: Mapping[str, str]) -> Claim | None:
-    namespace, name = given.get(parameters.CLAIM_NAMESPACE), given.get(parameters.CLAIM_NAME)
-    if not namespace or not name:
-        return None
-    if len(namespace.encode()) > 63 or len(name.encode()) > 253:
-        raise Invalid("The claim's namespace or name is longer than Kubernetes allows.")
-    return Claim(namespace, name)

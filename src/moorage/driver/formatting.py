@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.errors import MoorageError, WrongState
+from moorage.errors import Busy, MoorageError, WrongState
 from moorage.host import block, filesystems, mkfs, mounts
 from moorage.host.files import opened
 from moorage.host.mount_options import READ_ONLY, MountOptions
@@ -50,6 +50,12 @@ def grow_mounted(pool: ServedPool, volume: Volume, device: Path) -> None:
             f"The filesystem of volume {volume.name} can't grow now, because {reason}. "
             f"It grows to {human_size(volume.size)} when it is next mounted: restart its pods."
         )
+    with pool.frozen(volume) as freeze:  # only trying to freeze it can tell
+        if freeze and not freeze.ours:  # growing would wait for the thaw, and can't be stopped
+            raise Busy(
+                f"The filesystem of volume {volume.name} is frozen, as by a backup hook's "
+                "`fsfreeze`. It grows once it has been thawed."
+            )
     with opened(roots[0].point, os.O_RDONLY | os.O_DIRECTORY) as root:
         filesystems.grow(root, volume.filesystem, block.size_of(device))
     if volume.filesystem == "xfs":
@@ -86,7 +92,7 @@ def _grew_unmounted(volume: Volume, device: Path, filesystem: str) -> bool:
             return True
         if block.signature(device) != filesystem:  # e2fsck might try to mend it
             return False
-        filesystems.check_ext4(device)
+        filesystems.check_ext4(device, force=True)
     except (MoorageError, OSError) as error:
         log.warning("The filesystem of volume %s stays at its size. %s", volume.name, error)
         return False

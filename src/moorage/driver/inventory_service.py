@@ -5,7 +5,10 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.driver import requests
 from moorage.driver.controller_service import delete
+from moorage.driver.unmounting import Unmounts
+from moorage.pools.admission import Status
 from moorage.pools.record import Handle, Volume
 from moorage.pools.served import ServedPool
 from moorage.pools.store import Store
@@ -13,8 +16,8 @@ from moorage.pools.worker import PoolWorker
 
 
 class InventoryService:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, unmounts: Unmounts) -> None:
+        self._store, self._unmounts = store, unmounts
 
     async def watch(self, _: inventory.WatchRequest) -> AsyncIterator[inventory.Report]:
         with self._store.changes.listen() as changed:
@@ -33,6 +36,27 @@ class InventoryService:
                 pool.save(replace(volume, delivered=True))
 
         await self._store.change(handle, mark)
+        return inventory.Done()
+
+    async def set_claim(self, request: inventory.SetClaimRequest) -> inventory.Done:
+        handle = Handle.parse(request.volume_id)
+        claim = requests.claim(request.claim_namespace, request.claim_name)
+
+        def save(pool: ServedPool) -> None:
+            volume = pool.existing(handle)
+            wanted = replace(volume, claim=claim, released=request.released, delivered=True)
+            if wanted != volume:
+                pool.save(wanted)
+
+        await self._store.change(handle, save)
+        return inventory.Done()
+
+    async def thaw(self, request: inventory.VolumeRequest) -> inventory.Done:
+        await self._unmounts.thaw(request.volume_id)
+        return inventory.Done()
+
+    async def forget(self, request: inventory.ForgetRequest) -> inventory.Done:
+        self._store.forget(request.pool, request.token)
         return inventory.Done()
 
     async def discard(self, request: inventory.VolumeRequest) -> inventory.Done:
@@ -54,12 +78,14 @@ def _describe_pool(worker: PoolWorker) -> inventory.Pool:
         unit_bytes=room.unit,
         block_devices=room.block_devices,
         free_devices=None if room.devices is None else inventory.Pool.Devices(sizes=room.devices),
-        volumes=[_describe_volume(one) for one in status.volumes if not one.snapshot],
-        snapshots=[_describe_volume(one) for one in status.volumes if one.snapshot],
+        volumes=[_describe_volume(one, status) for one in status.volumes if not one.snapshot],
+        snapshots=[_describe_volume(one, status) for one in status.volumes if one.snapshot],
+        forget_token=status.forget_token,
+        former_names=worker.pool.identity.former_names,
     )
 
 
-def _describe_volume(volume: Volume) -> inventory.Volume:
+def _describe_volume(volume: Volume, status: Status) -> inventory.Volume:
     return inventory.Volume(
         id=volume.id,
         name=volume.name,
@@ -72,4 +98,8 @@ def _describe_volume(volume: Volume) -> inventory.Volume:
         deleting=volume.state == "deleting",
         filesystem=volume.filesystem or "",
         created=volume.created,
+        released=volume.released,
+        storage_id=status.identities.get(volume.name),
+        without_data=volume.name in status.without_data,
+        problem=status.problems.get(volume.name),
     )

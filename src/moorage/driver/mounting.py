@@ -1,22 +1,19 @@
 """Stages and publishes volumes of any kind of pool. The kernel says what is mounted."""
 
 import contextlib
-import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.driver import formatting
+from moorage.driver import checking, formatting, unmounting
+from moorage.driver.mount_points import STAGED_DEVICE, make_mount_point, remove_mount_point
 from moorage.driver.requests import Access
 from moorage.errors import Conflict, Invalid, NotFound, WrongState
-from moorage.host import loop, mounts
-from moorage.host.mount_options import READ_ONLY
+from moorage.host import block, filesystems, loop, mounts
+from moorage.host.mount_options import READ_ONLY, MountOptions
 from moorage.host.mount_table import Mount, MountTable
 from moorage.pools.record import Volume
 from moorage.pools.served import ServedPool
-
-# A raw volume is staged as this file in the staging directory, so it too is in the mount table.
-STAGED_DEVICE = "device"
 
 
 class Mounter:
@@ -39,13 +36,12 @@ class Mounter:
             return
         self._require_no_mounts("staged again")
         with self._undone_on_failure(target if self._block else None):
-            _make_mount_point(target, file=self._block)
+            make_mount_point(target, file=self._block)
             source = self._pool.storage.attach(self._volume)
-            formatting.prepare(self._pool, self._volume, source)
             if self._volume.filesystem and not source.is_dir():
-                options = formatting.mount_options(self._volume, options)
-                mounts.mount(source, target, self._volume.filesystem, options)
+                self._mount_filesystem(source, target, self._volume.filesystem, options)
             else:
+                formatting.prepare(self._pool, self._volume, source)
                 mounts.bind(source, target, options.attributes)
 
     def publish(self, staging: Path, target: Path, access: Access, *, read_only: bool) -> None:
@@ -61,26 +57,12 @@ class Mounter:
         if access.exclusive:
             self._require_no_mounts("given to a second pod under ReadWriteOncePod", besides=staged)
         with self._undone_on_failure(target):
-            _make_mount_point(target, file=self._block)
+            make_mount_point(target, file=self._block)
             if self._block and read_only:
                 # A read-only mount doesn't stop writes to a device node. A read-only device does.
                 source = loop.ensure_attached(self._source, read_only=True)
                 loop.follow_growth(source)
             mounts.bind(source, target, attributes)
-
-    def unpublish(self, target: Path) -> None:
-        self._unmount(target)
-        remove_mount_point(target)
-
-    def unstage(self, staging: Path) -> None:
-        target = self._staged_at(staging)
-        if staged := self._table.at(target):
-            if staged in self._mounts:
-                self._require_no_mounts("unstaged", besides=staged)
-            self._unmount(target)
-        if self._block:
-            remove_mount_point(target)
-        self._detach_if_unused()
 
     def expand(self) -> None:
         """Let the volume's users see the size that its pool has given it."""
@@ -100,6 +82,24 @@ class Mounter:
         places = (path, self._staged_at(path))
         if not any(self._table.at(place) in self._mounts for place in places):
             raise NotFound(f"Volume {self._volume.name} is not mounted at {path}.")
+
+    def _mount_filesystem(
+        self, device: Path, target: Path, filesystem: str, given: MountOptions
+    ) -> None:
+        pool, volume = self._pool, self._volume
+        options = formatting.mount_options(volume, given)
+        if volume.contents == "formatted" and block.is_held(device):
+            # Unmounted while frozen, a filesystem lives on, and a new mount finds it as it was.
+            with mounts.privately(device, filesystem, options) as root:
+                filesystems.thaw(f"/proc/self/fd/{root}")
+        if volume.contents == "formatted" and not options.read_only and not block.is_held(device):
+            checking.preen(pool, volume, device)
+        formatting.prepare(pool, volume, device)
+        try:
+            mounts.mount(device, target, filesystem, options)
+        except mounts.Unmountable as error:
+            raise checking.damaged(pool, volume, f"Volume {volume.name}: {error}") from None
+        pool.damaged.pop(volume.name, None)
 
     def _look(self) -> None:
         self._source = self._pool.storage.attached(self._volume)
@@ -132,17 +132,12 @@ class Mounter:
                     f"Volume {self._volume.name} can't be {action}: it is in use at {mount.point}."
                 )
 
-    def _unmount(self, target: Path) -> None:
-        while mount := self._table.at(target):
-            if mount not in self._mounts:
-                raise NotFound(f"What is mounted at {target} is not volume {self._volume.name}.")
-            mounts.unmount(target)
-            self._look()
-
     def _detach_if_unused(self) -> bool:
         # A bind mount doesn't hold a device open. Detached, its number would go to another volume.
         if self._mounts or (self._read_only_view and not loop.detach(self._read_only_view)):
             return False
+        if self._source is None and not unmounting.release_loop_devices(self._volume.name):
+            return False  # its image was removed while it was attached
         return self._pool.storage.detach(self._volume)
 
     @contextlib.contextmanager
@@ -151,39 +146,11 @@ class Mounter:
         made_here = mount_point if mount_point and not os.path.lexists(mount_point) else None
         try:
             yield
-        except Exception:
+        except Exception as error:
             if made_here:
                 remove_mount_point(made_here)
-            self._look()
-            self._detach_if_unused()
+            unmounting.release_loop_devices(self._volume.name)  # first, since the pool may be dead
+            if not isinstance(error, checking.Damaged):  # whose steps name the volume's device
+                self._look()
+                self._detach_if_unused()
             raise
-
-
-def _make_mount_point(path: Path, *, file: bool) -> None:
-    if not path.parent.is_dir():
-        raise Invalid(f"{path} can't be made, because {path.parent} is no directory.")
-    if not os.path.lexists(path):
-        path.touch(0o600, exist_ok=False) if file else path.mkdir(0o750)
-    elif path.is_symlink() or not (_is_empty_file(path) if file else _is_empty_directory(path)):
-        kind = "file" if file else "directory"
-        raise Invalid(f"{path} is not an empty {kind}. Mounting there would hide what it holds.")
-
-
-def remove_mount_point(path: Path) -> None:
-    """Remove what `_make_mount_point` makes, and never anything that holds data."""
-    try:
-        path.unlink() if _is_empty_file(path) else path.rmdir()
-    except FileNotFoundError:
-        pass
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.ENOTDIR):
-            raise
-        raise WrongState(f"{path} holds data that is not the volume's, so it stays.") from None
-
-
-def _is_empty_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink() and path.stat().st_size == 0
-
-
-def _is_empty_directory(path: Path) -> bool:
-    return path.is_dir() and not any(path.iterdir())

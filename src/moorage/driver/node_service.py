@@ -1,7 +1,5 @@
 """CSI's Node service: what kubelet calls."""
 
-import asyncio
-import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,11 +7,10 @@ from pathlib import Path
 from moorage import names
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
-from moorage.driver.mounting import STAGED_DEVICE, Mounter, remove_mount_point
+from moorage.driver.mounting import Mounter
 from moorage.driver.requests import require
-from moorage.errors import Invalid, NotFound, OutOfRange, Unavailable, WrongState
-from moorage.host import mounts
-from moorage.host.mount_table import MountTable
+from moorage.driver.unmounting import Unmounts
+from moorage.errors import Invalid, OutOfRange, WrongState
 from moorage.pools.protocol import Consumption
 from moorage.pools.record import Handle
 from moorage.pools.served import ServedPool
@@ -29,8 +26,8 @@ _CAPABILITIES = (
 
 
 class NodeService:
-    def __init__(self, store: Store, node: str, kubelet_dir: Path) -> None:
-        self._store, self._node, self._kubelet_dir = store, node, kubelet_dir.resolve()
+    def __init__(self, store: Store, node: str, unmounts: Unmounts) -> None:
+        self._store, self._node, self._unmounts = store, node, unmounts
 
     async def node_get_capabilities(
         self, _: csi.NodeGetCapabilitiesRequest
@@ -79,12 +76,7 @@ class NodeService:
     ) -> csi.NodeUnpublishVolumeResponse:
         require(volume_id=request.volume_id, target_path=request.target_path)
         target = self._mount_point("target_path", request.target_path)
-        try:
-            await self._mount(request.volume_id, lambda mounter: mounter.unpublish(target))
-        except (NotFound, Unavailable):
-            if not self._kubelet_made(target, request.volume_id):
-                raise
-            await asyncio.to_thread(_clear, target)
+        await self._unmounts.unpublish(request.volume_id, target)
         return csi.NodeUnpublishVolumeResponse()
 
     async def node_unstage_volume(
@@ -92,13 +84,7 @@ class NodeService:
     ) -> csi.NodeUnstageVolumeResponse:
         require(volume_id=request.volume_id, staging_target_path=request.staging_target_path)
         staging = self._mount_point("staging_target_path", request.staging_target_path)
-        try:
-            await self._mount(request.volume_id, lambda mounter: mounter.unstage(staging))
-        except (NotFound, Unavailable):
-            if not self._kubelet_made(staging, request.volume_id):
-                raise
-            await asyncio.to_thread(_unmount_all, staging)
-            await asyncio.to_thread(_clear, staging / STAGED_DEVICE)
+        await self._unmounts.unstage(request.volume_id, staging)
         return csi.NodeUnstageVolumeResponse()
 
     async def node_get_volume_stats(
@@ -150,25 +136,6 @@ class NodeService:
             if path.is_relative_to(worker.spec.location):
                 raise Invalid(f"{field} lies inside pool {worker.spec.name}: {text}.")
         return path
-
-    def _kubelet_made(self, path: Path, volume_id: str) -> bool:
-        """Whether kubelet named this path after the volume.
-
-        Pods must be able to end when their volume or its disk is gone, and then this is the only
-        proof that a mount is the volume's.
-        """
-        marks = {Handle.parse(volume_id).name, hashlib.sha256(volume_id.encode()).hexdigest()}
-        return path.is_relative_to(self._kubelet_dir) and not marks.isdisjoint(path.parts)
-
-
-def _unmount_all(path: Path) -> None:
-    while MountTable.read().at(path):
-        mounts.unmount(path)
-
-
-def _clear(path: Path) -> None:
-    _unmount_all(path)
-    remove_mount_point(path)
 
 
 def _filesystem_usage(status: os.statvfs_result) -> list[csi.VolumeUsage]:

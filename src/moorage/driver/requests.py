@@ -11,7 +11,7 @@ from moorage.errors import Busy, Invalid, OutOfRange
 from moorage.host import mount_options
 from moorage.host.mount_options import MountOptions
 from moorage.pools.admission import Source
-from moorage.pools.record import Handle, Volume, stored_name
+from moorage.pools.record import Claim, Handle, Volume, stored_name
 from moorage.quantity import GiB, human_size
 from moorage.room import LARGEST_VOLUME
 
@@ -61,6 +61,14 @@ def name(given: str) -> str:
     if len(given.encode()) > _LONGEST_NAME:
         raise Invalid(f"The name is past the limit of {_LONGEST_NAME} bytes.")
     return stored_name(given)
+
+
+def claim(namespace: str, name: str) -> Claim | None:
+    if not namespace or not name:
+        return None
+    if len(namespace.encode()) > 63 or len(name.encode()) > 253:
+        raise Invalid("The claim's namespace or name is longer than Kubernetes allows.")
+    return Claim(namespace, name)
 
 
 def source(given: csi.VolumeContentSource) -> Source:

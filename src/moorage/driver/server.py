@@ -12,6 +12,7 @@ from moorage.driver.copies.receiver import Receiver
 from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
 from moorage.driver.node_service import NodeService
+from moorage.driver.unmounting import Unmounts
 from moorage.pools.store import Store
 
 
@@ -20,11 +21,12 @@ async def serving_driver(
     socket: Path, store: Store, node: str, kubelet_dir: Path, receiver: Receiver | None = None
 ) -> AsyncIterator[Services]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
+    unmounts = Unmounts(store, kubelet_dir)
     services = {
         csi["Identity"]: IdentityService(),
         csi["Controller"]: ControllerService(store, node, receiver),
-        csi["Node"]: NodeService(store, node, kubelet_dir),
-        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: InventoryService(store),
+        csi["Node"]: NodeService(store, node, unmounts),
+        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: InventoryService(store, unmounts),
     }
     async with serving(socket, services):
         try:

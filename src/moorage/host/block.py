@@ -12,6 +12,7 @@ from moorage.host.files import opened
 
 _ALL = Path("/sys/class/block")
 _SYSFS_SECTOR = 512
+_CHANGE_COUNTERS = 6, 13  # in `stat`
 _NOTHING_FOUND, _SEVERAL_FOUND = 2, 8  # blkid's statuses
 
 
@@ -24,13 +25,17 @@ class Device:
     @classmethod
     def at(cls, path: Path | str) -> "Device | None":
         """The device that a node, or a link to one, stands for."""
-        try:
+        with contextlib.suppress(OSError):
             status = os.stat(path)
-            number = f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
             if stat.S_ISBLK(status.st_mode):
-                return cls(os.path.basename(os.readlink(f"/sys/dev/block/{number}")))
-        except OSError:
-            pass
+                return cls.numbered(f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}")
+        return None
+
+    @classmethod
+    def numbered(cls, number: str) -> "Device | None":
+        """The device whose number is `MAJOR:MINOR`."""
+        with contextlib.suppress(OSError):
+            return cls(os.path.basename(os.readlink(f"/sys/dev/block/{number}")))
         return None
 
     @property
@@ -49,6 +54,12 @@ class Device:
     @property
     def sector(self) -> int:
         return int(self.attribute("queue/logical_block_size") or _SYSFS_SECTOR)
+
+    @property
+    def sectors_changed(self) -> int:
+        """How many have been written or discarded since the device appeared."""
+        counters = self.attribute("stat").split()
+        return sum(int(counters[field]) for field in _CHANGE_COUNTERS if field < len(counters))
 
     @property
     def disk(self) -> "Device | None":

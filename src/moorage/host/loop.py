@@ -29,6 +29,7 @@ _INFO = struct.Struct("=QQQ28xI64s112x")
 _CONFIG = struct.Struct(f"=II{_INFO.size}s64x")
 # Kept in the name field, to tell our devices from those that kubelet stacks on a raw volume.
 _TAG = b"moorage"
+_DELETED = " (deleted)"
 _ATTACH_TRIES = 20
 _DETACH_SECONDS = 2
 
@@ -93,6 +94,18 @@ def find(backing: Path) -> Loop | None:
     return None
 
 
+def on_files_named(name: str) -> list[Path]:
+    """Our devices on files of this name, even if those are gone or their filesystem has failed."""
+    found = []
+    for device, backing_path in _bound():
+        if os.path.basename(backing_path.removesuffix(_DELETED)) == name:
+            with contextlib.suppress(OSError):  # a failed filesystem leaves only the name to go by
+                if not (loop := describe(device)) or not loop.ours or _is_other(loop, backing_path):
+                    continue
+            found.append(device)
+    return found
+
+
 def attached() -> list[Loop]:
     """Every loop device in use on this machine, ours or not, but those on a failed filesystem."""
     found = []
@@ -136,13 +149,30 @@ def detach(device: Path) -> bool:
 
 def release(loop: Loop) -> bool:
     """Like `detach`, for a device that is known to be still as described."""
-    device = loop.path
+    return _release(loop.path, ours=loop.ours)
+
+
+def detach_own(device: Path) -> bool:
+    """Like `detach`, for one of our devices. It asks nothing of the file behind it."""
+    return _release(device, ours=True)
+
+
+def _is_other(loop: Loop, backing_path: str) -> bool:
+    """Whether the path is of another mount namespace, and means another file here."""
+    try:
+        file = os.stat(backing_path)
+    except FileNotFoundError:
+        return False
+    return (loop.backing_device, loop.backing_inode) != (file.st_dev, file.st_ino)
+
+
+def _release(device: Path, *, ours: bool) -> bool:
     with opened(device, os.O_RDONLY) as fd:
         fcntl.ioctl(fd, _CLR_FD)
     # udev and the like hold a device for a moment after each change.
     deadline = time.monotonic() + _DETACH_SECONDS
     while time.monotonic() < deadline:
-        if _remove(device) if loop.ours else not Path("/sys/block", device.name, "loop").exists():
+        if _remove(device) if ours else not Path("/sys/block", device.name, "loop").exists():
             return True
         time.sleep(0.01)
     return False

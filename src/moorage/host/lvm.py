@@ -54,6 +54,7 @@ class LogicalVolume(msgspec.Struct):
 
 class Totals(msgspec.Struct):
     vg_name: str
+    vg_uuid: str
     vg_free: int
     vg_extent_size: int
     vg_mda_free: int

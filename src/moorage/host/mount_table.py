@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +44,10 @@ class MountTable:
     def read(cls) -> "MountTable":
         return cls(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
 
+    def __iter__(self) -> Iterator[Mount]:
+        """The oldest first."""
+        return iter(self._mounts.values())
+
     def at(self, path: Path) -> Mount | None:
         """The topmost mount at exactly this path, which must have no symlink in it."""
         point = str(path)
@@ -77,6 +82,14 @@ class MountTable:
             for mount in self._mounts.values()
             if mount.shows.filesystem in filesystems or place.holds(mount.shows)
         ]
+
+    def showing(self, mount: Mount) -> list[Mount]:
+        """Every mount that shows what this one does, or a part of it."""
+        return [other for other in self if mount.shows.holds(other.shows)]
+
+    def sharing_root(self, mount: Mount) -> list[Mount]:
+        """Every mount that shows exactly what this one does."""
+        return [other for other in self if other.shows == mount.shows]
 
     def roots_of(self, device: Path) -> list[Mount]:
         """The mounts through which the whole of the device's filesystem can be reached."""

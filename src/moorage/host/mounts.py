@@ -21,6 +21,10 @@ _CLOEXEC = _CLONE = 1
 _FROM_EMPTY_PATH, _AT_EMPTY_PATH, _AT_FDCWD, _UMOUNT_NOFOLLOW = 0x4, 0x1000, -100, 0x8
 
 
+class Unmountable(WrongState):
+    """The filesystem refused its device."""
+
+
 def mount(device: Path, target: Path, fstype: str, options: MountOptions) -> None:
     with _detached(device, fstype, options) as detached:
         _attach(detached, target)
@@ -75,9 +79,10 @@ def _detached(device: Path, fstype: str, options: MountOptions) -> Iterator[int]
             syscall(_FSCONFIG, context, _CREATE, 0, 0, 0)
         except OSError as error:
             given = f" with options {','.join(options.filesystem)}" if options.filesystem else ""
-            raise WrongState(
+            refused = error.errno in (errno.EINVAL, errno.EUCLEAN, errno.EBADMSG)
+            raise (Unmountable if refused else WrongState)(
                 f"{device} can't be mounted as {fstype}{given} ({_reason(context, error)}). "
-                "Nothing on it was changed; the kernel's log has the details."
+                "The kernel's log has the details."
             ) from None
         with _closing(syscall(_FSMOUNT, context, _CLOEXEC, options.attributes)) as detached:
             yield detached

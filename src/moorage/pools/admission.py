@@ -1,6 +1,7 @@
 """Decides what a request becomes in a pool, or why it is refused. No IO."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -42,6 +43,10 @@ class Status:
     reserve: int = 0
     room: Room = field(default_factory=Room)
     volumes: tuple[Volume, ...] = ()
+    identities: Mapping[str, str] = field(default_factory=dict)  # of their storage, by their names
+    without_data: frozenset[str] = frozenset()  # their names
+    problems: Mapping[str, str] = field(default_factory=dict)  # that need a person, by name
+    forget_token: str = ""  # set while something is missing that the pool can be told to forget
 
     def shortage(self, pool: str) -> str:
         reserve = f" It keeps {human_size(self.reserve)} in reserve." if self.reserve else ""

@@ -16,7 +16,8 @@ from moorage.quantity import MiB, human_size
 
 _SMALLEST = 16 * MiB
 _RECONSIDER_SECONDS = 10
-_FILE_POOL_IMAGE = re.compile(r".*/volumes/[^/]+\.img( \(deleted\))?")
+_FILE_POOL_IMAGE = re.compile(r".*/volumes/(?P<name>[^/]+)\.img( \(deleted\))?")
+_LOGICAL_VOLUME = re.compile(r"(--|[^-])+-moorage--(?P<name>.+)")
 
 
 class Refused(MoorageError):
@@ -37,7 +38,8 @@ def absence(globs: Sequence[str]) -> str:
     """A sentence, if a device that is named outright isn't there."""
     named = (path for path in globs if not glob.has_magic(path))
     missing = [path for path in named if not (device := Device.at(path)) or not device.size]
-    return f"No device is at {', '.join(missing)}." if missing else ""
+    fix = "Put it back, or remove it from the pool's devices."
+    return f"No device is at {', '.join(missing)}. {fix}" if missing else ""
 
 
 def require_blank(device: Device) -> None:
@@ -86,6 +88,20 @@ class Gate:
                 refusals[device] = time.monotonic(), f"{path} is not used: {error}"
         self._refusals = refusals
         return taken
+
+
+def volume_name(device: Device) -> str | None:
+    """The volume that a device shows, by what the kernel knows. Only a whole disk is read."""
+    if disk := device.disk:
+        with contextlib.suppress(MoorageError, OSError):
+            volume = disk_label.read(disk) and disk_label.read_header(disk, disk.name).volume
+            return volume.name if volume else None
+    if image := _FILE_POOL_IMAGE.fullmatch(backing := device.attribute("loop/backing_file")):
+        return image["name"]
+    if backing.startswith("/dev/") and (beneath := Device.at(backing)):
+        return volume_name(beneath)
+    mapped = _LOGICAL_VOLUME.fullmatch(device.attribute("dm/name"))
+    return mapped["name"].replace("--", "-") if mapped else None
 
 
 def _is_a_volume(device: Device) -> bool:

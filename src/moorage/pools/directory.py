@@ -1,7 +1,7 @@
 """Volumes as directories with a quota."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from moorage.errors import Conflict, WrongState
@@ -31,6 +31,7 @@ class DirectoryPool(Pool):
         if may_create:  # refused before anything is written
             quotas.of(next(p for p in (self._path, *self._path.parents) if p.exists())).tend({})
         name = self._directory.open(may_create=may_create)
+        self.identity = self._directory.identify()
         self._quotas = quotas.of(self._path)
         self._quotas.tend({})
         self.branches = isinstance(self._quotas, quotas.Subvolumes)
@@ -41,11 +42,14 @@ class DirectoryPool(Pool):
     def close(self) -> None:
         self._directory.close()
 
-    def scan(self, earlier: Sequence[Volume]) -> list[Entry]:
+    def scan(self) -> list[Entry]:
         return self._directory.scan(dict.fromkeys(os.listdir(self._directory.volumes), 0))
 
+    def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
+        return [volume.name for volume in volumes if not self.attached(volume)]
+
     def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
-        self._directory.require_present()
+        self.identity = self._directory.identify()
         ready = (volume for volume in volumes if volume.state == "ready")
         self._warnings = self._quotas.tend({self._top(one): one.charge for one in ready})
         return []

@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from moorage.host.files import opened
 from moorage.pools import devices, disk_label
 from moorage.pools.devices import Gate, Refused
 from moorage.pools.disk_label import DATA_NUMBER, Header, Label
-from moorage.pools.protocol import Pool, Usage
+from moorage.pools.protocol import Holdings, Pool, Usage
 from moorage.pools.record import Entry, Handle, Volume
 from moorage.pools.spec import DeviceGlobs, PoolSpec
 from moorage.quantity import KiB
@@ -51,6 +51,7 @@ class _Disk(NamedTuple):
 class DiskPool(Pool):
     poll_seconds = 5.0
     zero_after_use = True
+    identity = None
     no_snapshots = "a whole disk has no room for a second copy. Use a file, lvm or btrfs pool."
     no_growth = "it is a whole disk. Clone it into a larger claim."
 
@@ -71,12 +72,19 @@ class DiskPool(Pool):
     def close(self) -> None:
         """No disk is kept open, so that any can be unplugged."""
 
-    def scan(self, earlier: Sequence[Volume]) -> list[Entry]:
-        # Nothing else tells of a disk that has gone missing.
-        found = self._arrivals()
-        missing = [one for one in earlier if one.state == "ready" and one.name not in self._known]
-        self._known.update(volume.name for volume in missing)
-        return [*found, *missing]
+    def scan(self) -> list[Entry]:
+        return self._arrivals()
+
+    def holdings(self, prefixes: tuple[str, ...]) -> Holdings:
+        held = {str(disk.label.id): disk.header.volume for disk in self._disks.values()}
+        return {key: (one.id,) if one and one.state == "ready" else () for key, one in held.items()}
+
+    def identity_of(self, volume: Volume) -> str:
+        return next((str(disk.label.id) for disk in self._holding(volume.name)), "")
+
+    def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
+        held = {disk.holds for disk in self._disks.values()}
+        return [volume.name for volume in volumes if volume.name not in held]
 
     def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
         self._take_new_disks()
@@ -149,17 +157,19 @@ class DiskPool(Pool):
 
     def _look(self) -> dict[Device, str]:
         """Read every matching device afresh. Returns those that have no label."""
-        disks, unlabelled, warnings = {}, {}, []
+        disks, unlabelled, warnings, labelled = {}, {}, [], set()
         with self._lock:
             for device, path in devices.matching(self._spec.devices).items():
                 try:
                     if label := None if device.disk else disk_label.read(device):
+                        labelled.add(str(label.id))
                         disks[device] = self._read(device, label, path)
                     else:
                         unlabelled[device] = path
                 except (MoorageError, OSError) as error:
                     warnings.append(f"{path} is not used: {error}")
             twins = Counter(disk.label.id for disk in disks.values())
+            self.unreadable_disks = frozenset(labelled - set(map(str, twins)))
             for device in [device for device, disk in disks.items() if twins[disk.label.id] > 1]:
                 warnings.append(f"{device.path} is not used: another device has its identity.")
                 del disks[device]
@@ -222,9 +232,6 @@ class DiskPool(Pool):
         return [disk for disk in self._disks.values() if not disk.holds]
 
     def _fault(self) -> str:
-        with self._lock:
-            if missing := sorted(self._known - {disk.holds for disk in self._disks.values()}):
-                return f"The disk that holds {', '.join(map(str, missing))} is missing."
         if not self._disks:
             return f"No usable device matches {', '.join(self._spec.devices)}."
         return devices.absence(self._spec.devices)

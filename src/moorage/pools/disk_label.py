@@ -68,7 +68,10 @@ def read_header(disk: Device, where: str) -> Header:
         magic, length, checksum = _FRAME.unpack_from(frame)
         content = frame[_FRAME.size :][:length]
         if magic == _MAGIC and zlib.crc32(content) == checksum:
-            return record.decode(content, Header, f"The record on {where}")
+            header = record.decode(content, Header, f"The record on {where}")
+            if header.volume:
+                record.checked(header.volume, f"The record on {where}")
+            return header
     raise WrongState(f"The record on {where} is damaged.")
 
 

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,21 +39,28 @@ class FilePool(Pool):
 
     def open(self, *, may_create: bool) -> str:
         name = self._directory.open(may_create=may_create)
+        self.identity = self._directory.identify()
         self.branches = files.has_reflinks(self._directory.marker)
         return name
 
     def close(self) -> None:
         self._directory.close()
 
-    def scan(self, earlier: Sequence[Volume]) -> list[Entry]:
+    def scan(self) -> list[Entry]:
         self._directory.require_present()
         images = self._directory.volumes.glob(f"*{_SUFFIX}")
         entries = self._directory.scan({image.stem: image.lstat().st_size for image in images})
         self._unreadable = [entry.name for entry in entries if isinstance(entry, Unreadable)]
         return entries
 
+    def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
+        with os.scandir(self._directory.volumes) as listing:
+            images = {one.name for one in listing if one.is_file(follow_symlinks=False)}
+        return [volume.name for volume in volumes if volume.name + _SUFFIX not in images]
+
     def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
-        """A reflink's blocks show in both files, as if a write to them needed no new space."""
+        self.identity = self._directory.identify()
+        # A reflink's blocks show in both files, as if a write to them needed no new space.
         if stale := time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
             self._whole, self._counted_at = set(), time.monotonic()
         ready = [volume for volume in volumes if volume.state == "ready"]

@@ -13,19 +13,21 @@ from moorage.pools.record import Volume
 
 
 @contextlib.contextmanager
-def frozen(storage: Pool, volume: Volume, save: Callable[[Volume], object]) -> Iterator[None]:
+def frozen(
+    storage: Pool, volume: Volume, save: Callable[[Volume], object]
+) -> Iterator[filesystems.Frozen | None]:
     """The caller holds the volume's lock. A volume with nothing to freeze is only flushed."""
-    root = _root(storage, volume)
-    if root is None:
-        if device := storage.attached(volume):
+    root, device = _root(storage, volume), storage.attached(volume)
+    if root is None or device is None:
+        if device:
             files.sync(device)
-        yield
+        yield None
         return
     # Killed between the two saves, we find the mark when the pool is next opened.
     save(replace(volume, frozen=True))
     try:
-        with filesystems.frozen(root):
-            yield
+        with filesystems.frozen(root, device) as freeze:
+            yield freeze
     except filesystems.StillFrozen:
         raise
     except BaseException:

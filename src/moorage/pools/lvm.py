@@ -1,11 +1,10 @@
 """What thick and thin logical volumes have in common. Each carries its record as a tag."""
 
 import base64
-import binascii
 import contextlib
 import errno
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from moorage.errors import Conflict, Invalid, MoorageError, WrongState
@@ -28,6 +27,7 @@ _RECORD_TAG = "moorage.record="
 # Deleting a volume first lengthens its record, so some room for metadata is never given away.
 _METADATA_RESERVE = 32 * KiB
 _RELEASE_SECONDS = 2
+_PARTIAL = "p"  # in lv_attr: a disk under it is missing
 
 
 class LvmSpec(SizedSpec, frozen=True, kw_only=True):
@@ -61,9 +61,12 @@ class LvmPool(Pool):
         self._lvm = self._group.lvm
         self._tags: dict[str, list[str]] = {}  # records that we wrote, which saves asking for them
         self._temporaries: set[str] = set()  # those in use
+        self._last_created = 0.0
+        self._absent: Collection[str] = ()
 
     def open(self, *, may_create: bool) -> str:
         self._group.open(may_create=may_create)
+        self.identity = self._group.uuid
         self._lvm.resume("moorage")
         self._discard_leftovers()
         for found in self._group.report().lv:
@@ -77,8 +80,16 @@ class LvmPool(Pool):
     def close(self) -> None:
         self._group.close()
 
-    def scan(self, earlier: Sequence[Volume]) -> list[Entry]:
+    def scan(self) -> list[Entry]:
         return [self._read(found) for found in own_volumes(self._group.report())]
+
+    def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
+        with self._lvm.turn:
+            group = self._group.report()
+            if self._group.reported > self._last_created:  # or it lacks our latest volumes
+                whole = {found.lv_name for found in group.lv if found.lv_attr[8] != _PARTIAL}
+                self._absent = [one.name for one in volumes if lv_name(one) not in whole]
+        return self._absent
 
     def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
         if not self._group.report(self.poll_seconds / 2).totals.vg_missing_pv_count:
@@ -129,7 +140,7 @@ class LvmPool(Pool):
             if (found := self._find(name)) and tag not in found.tags:
                 raise Conflict(f"{self._lvm.path(name)} exists, though it isn't ours.") from None
             raise
-        self._tags[name] = [tag]
+        self._tags[name], self._last_created = [tag], time.monotonic()
 
     def _extend(self, volume: Volume, size: int, *extents: str) -> None:
         with self._changing():
@@ -185,7 +196,7 @@ class LvmPool(Pool):
             return Unreadable(name, found.lv_size, f"{where} is missing or doubled.")
         try:
             content = base64.b64decode(tags[0].removeprefix(_RECORD_TAG))
-        except binascii.Error:
+        except ValueError:
             return Unreadable(name, found.lv_size, f"{where} is damaged.")
         self._tags[found.lv_name] = tags
         return record.entry(name, found.lv_size, content, where)

@@ -32,6 +32,7 @@ class ThickPool(LvmPool):
             unit=max(MiB, group.totals.vg_extent_size),
             warnings=self._group.gate.notes,
             fault=self._group.fault() or self._metadata_fault(),
+            after_forgetting=self._group.after_forgetting(),
         )
 
     def allocate(self, volume: Volume) -> None:

@@ -8,7 +8,7 @@ from moorage.errors import Unavailable, WrongState
 from moorage.host.lvm import Group, LogicalVolume
 from moorage.host.transfer import Watcher
 from moorage.pools.lvm import LvmPool, lv_name
-from moorage.pools.protocol import Freeze, Usage
+from moorage.pools.protocol import Freeze, Missing, Usage
 from moorage.pools.record import Entry, Volume
 from moorage.quantity import GiB, MiB, round_up
 
@@ -27,7 +27,9 @@ class ThinPool(LvmPool):
         name = super().open(may_create=may_create)
         if may_create and not self._group.report().volume(_THIN_POOL):
             self._make_thin_pool()
-        if not self._thin_pool(self._group.report()).data_percent:
+        pool = self._thin_pool(self._group.report())
+        # With a disk missing it can't be activated, and the pool must still open to say so.
+        if not pool.data_percent and not self._group.report().totals.vg_missing_pv_count:
             self._lvm.run("lvchange", "--activate=y", self._lvm.path(_THIN_POOL))
             self._group.forget_report()
         return name
@@ -47,6 +49,7 @@ class ThinPool(LvmPool):
             unit=max(MiB, group.totals.vg_extent_size),
             warnings=[*usage.warnings, *self._group.gate.notes],
             fault=self._group.fault() or self._metadata_fault() or usage.fault,
+            after_forgetting=self._group.after_forgetting(),
         )
 
     def allocate(self, volume: Volume) -> None:
@@ -65,7 +68,7 @@ class ThinPool(LvmPool):
     def _thin_pool(self, group: Group) -> LogicalVolume:
         pool, path = group.volume(_THIN_POOL), self._lvm.path(_THIN_POOL)
         if pool is None:
-            raise Unavailable(f"The thin pool {path} is gone.")
+            raise Missing(f"The thin pool {path} is gone.")
         if _THIN_POOL_TAG not in pool.tags or not pool.lv_attr.startswith("t"):
             raise WrongState(f"{path} exists, though Moorage didn't make it. Rename it.")
         if pool.lv_attr[7] != "z":

@@ -4,18 +4,29 @@ Locking, accounting, zeroing, copying, freezing, formatting and mounting are don
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from moorage.errors import Unavailable
 from moorage.host.transfer import Watcher
 from moorage.pools.record import Entry, Volume
 from moorage.quantity import MiB
 
 # While entered, it keeps a volume's filesystem frozen.
-Freeze = AbstractContextManager[None]
+Freeze = AbstractContextManager[object]
+# By the identity of a piece of storage, how the handles of what it holds begin.
+Holdings = dict[str, tuple[str, ...]]
+
+
+class Missing(Unavailable):
+    """A pool's storage isn't there. `found` is what another pool in its place holds."""
+
+    def __init__(self, message: str, found: Sequence[Volume] = ()) -> None:
+        super().__init__(message)
+        self.found = tuple(found)
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,7 @@ class Usage:
     devices: tuple[int, ...] | None = None  # the free ones, where a volume takes a whole device
     warnings: Sequence[str] = ()
     fault: str = ""  # why the pool takes nothing new, though its volumes may still be usable
+    after_forgetting: str = ""  # if the fault is a lost disk, the step that follows `forget-pool`
 
 
 class Consumption(NamedTuple):
@@ -58,6 +70,9 @@ class Pool(ABC):
     views = False  # it has `view`
     no_snapshots = ""  # why it takes none
     no_growth = ""  # why its volumes can't grow
+    # Of the open storage; empty until it has been given one. None where each disk has its own.
+    identity: str | None = ""
+    unreadable_disks: frozenset[str] = frozenset()  # the identities of those with damaged records
 
     @abstractmethod
     def open(self, *, may_create: bool) -> str:
@@ -67,8 +82,20 @@ class Pool(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def scan(self, earlier: Sequence[Volume]) -> list[Entry]:
-        """Read the records. `earlier` has those from when this process last had the pool open."""
+    def scan(self) -> list[Entry]:
+        """Read the records."""
+
+    def holdings(self, prefixes: tuple[str, ...]) -> Holdings:
+        """The storage that is present, given how all of the pool's handles begin. No IO."""
+        return {self.identity: prefixes} if self.identity else {}
+
+    def identity_of(self, volume: Volume) -> str:
+        """The identity of the storage that holds the volume. No IO."""
+        return self.identity or ""
+
+    @abstractmethod
+    def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
+        """The names of those of these finished volumes whose data is no longer there."""
 
     def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
         """Do the upkeep that is too slow for `measure`. Return what has appeared since `scan`."""

@@ -3,21 +3,30 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from moorage.errors import NotFound, WrongState
 from moorage.host.pieces import Mark
 from moorage.names import name_in
-from moorage.parameters import POOL_NAME
+from moorage.parameters import POOL_NAME, SMALLEST_FILESYSTEM
+from moorage.quantity import EiB, MiB
 
 FORMAT = 1
+MAX_RECORD_BYTES = MiB
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,47}")
 STORED_NAME = re.compile(rf"{_PLAIN_NAME.pattern}|h_[0-9a-f]{{40}}")
 _HANDLE = re.compile(rf"v1:(?P<pool>{POOL_NAME.pattern}):(?P<name>{STORED_NAME.pattern})")
 _LATER_HANDLE = re.compile(r"v([2-9]|[1-9][0-9]+):")
+
+_Bytes = Annotated[int, msgspec.Meta(ge=0, le=EiB)]
+_Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class NewerFormat(WrongState):
+    """What was read is from a later Moorage."""
 
 
 class Handle(NamedTuple):
@@ -46,8 +55,8 @@ def stored_name(requested: str) -> str:
 
 
 class Claim(msgspec.Struct, frozen=True):
-    namespace: str
-    name: str
+    namespace: Annotated[str, msgspec.Meta(max_length=63)]
+    name: Annotated[str, msgspec.Meta(max_length=253)]
 
 
 class Resume(msgspec.Struct, frozen=True):
@@ -62,10 +71,11 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
 
     format: int = FORMAT
     id: str
-    size: int
+    size: _Bytes
     filesystem: str | None  # None is raw block
-    claim: Claim | None = None
-    created: int  # nanoseconds since 1970
+    claim: Claim | None = None  # the one that its PV is bound to or reserved for, or last was
+    released: bool = False  # its PV has left that claim
+    created: _Nanoseconds  # since 1970
     state: Literal["creating", "ready", "deleting"] = "creating"
     # mkfs runs only before "formatted" is stored, and nothing is mounted until it is.
     contents: Literal["blank", "formatting", "formatted"] = "blank"
@@ -73,10 +83,10 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     delivered: bool = False
     snapshot: bool = False
     source: str | None = None  # the ID of what it was copied from, which may be gone
-    growing_to: int | None = None  # a size that is charged for, but may not be reached yet
+    growing_to: _Bytes | None = None  # a size that is charged for, but may not be reached yet
     outgrown: bool = False  # its filesystem may not fill it
     frozen: bool = False  # Moorage may have frozen its filesystem, and must thaw it
-    wiped: int = 0  # while it is being deleted, the bytes that need no more zeroing
+    wiped: _Bytes = 0  # while it is being deleted, the bytes that need no more zeroing
     resume: Resume | None = None  # only while it is being created
 
     @property
@@ -116,21 +126,32 @@ def encode(record: msgspec.Struct) -> bytes:
 
 
 def decode(content: bytes, kind: type[_Record], where: str) -> _Record:
+    if len(content) > MAX_RECORD_BYTES:
+        raise WrongState(f"{where} is damaged: it is far too long.")
     try:
         found = msgspec.json.decode(content, type=_Versioned).format
         if found > FORMAT:
-            raise WrongState(
+            raise NewerFormat(
                 f"{where} has format {found}, and this Moorage reads up to {FORMAT}. Upgrade it."
             )
         return msgspec.json.decode(content, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise WrongState(f"{where} is damaged: {error}.") from None
+
+
+def checked(volume: Volume, where: str) -> Volume:
+    """The record, unless it holds a value that no Moorage writes."""
+    if not _HANDLE.fullmatch(volume.id):
+        raise WrongState(f"{where} is damaged: {volume.id[:128]!r} is no handle.")
+    if volume.filesystem not in (None, *SMALLEST_FILESYSTEM):
+        raise WrongState(f"{where} is damaged: it names an unknown filesystem.")
+    return volume
 
 
 def entry(name: str, size: int, content: bytes, where: str) -> Entry:
     """The record that was found with the data of this name and size, if it can be trusted."""
     try:
-        volume = decode(content, Volume, where)
+        volume = checked(decode(content, Volume, where), where)
     except WrongState as error:
         return Unreadable(name, size, str(error))
     if volume.name != name:

@@ -5,19 +5,22 @@ import errno
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from moorage.errors import Busy, Conflict, MoorageError, NotFound, Unavailable, WrongState
-from moorage.host.filesystems import StillFrozen
+from moorage.host.filesystems import Frozen, StillFrozen
 from moorage.pools import admission, freezing
 from moorage.pools.accounting import Account, free_bytes, shortfall
 from moorage.pools.admission import Order, Status
+from moorage.pools.identity import NamedHandles, PoolIdentity
 from moorage.pools.kinds import KINDS
+from moorage.pools.protocol import Missing
 from moorage.pools.record import Entry, Handle, Unreadable, Volume
+from moorage.pools.registry import Registry
 from moorage.pools.spec import PoolSpec
 from moorage.quantity import human_size
 from moorage.room import MOST_VOLUMES_IN_A_POOL, Room
@@ -35,23 +38,34 @@ class Budget:
     pools: list["ServedPool"] = field(default_factory=list)
 
 
+@dataclass
+class Host:
+    """What a node's pools have in common."""
+
+    node: str
+    kubelet_dir: Path
+    registry: Registry
+    budgets: defaultdict[str, Budget] = field(default_factory=lambda: defaultdict(Budget))
+
+
 class ServedPool:
     """Thread-safe, given that changes to one record never overlap, nor any call with `reopen`."""
 
-    def __init__(
-        self, spec: PoolSpec, kubelet_dir: Path, budgets: defaultdict[str, Budget]
-    ) -> None:
+    def __init__(self, spec: PoolSpec, host: Host, named: NamedHandles) -> None:
         self.spec = spec
-        self.storage = KINDS[spec.type].make(spec, kubelet_dir)
+        self.storage = KINDS[spec.type].make(spec, host.kubelet_dir)
+        self.identity = PoolIdentity(spec, host.registry, named, host.node)
         self.status = Status()
         self.retired = False  # no longer in the pools file, but its volumes are still served
+        self.outdated = False  # the pools file has changed, and it can't be opened again yet
+        self.damaged: dict[str, str] = {}  # what a volume's filesystem needs of a person, by name
         self.troubles: dict[str, str] = {}  # why a deleted volume hasn't gone, by its name
         self.spared: dict[tuple[str, float], float] = {}  # from a freeze this long, until then
         self.on_change: Callable[[], object] = lambda: None
-        self._kubelet_dir = kubelet_dir
-        self._budgets = budgets
+        self._host = host
         self._budget = Budget()
         self._entries: dict[str, Entry] = {}
+        self._without_data: frozenset[str] = frozenset()
         self._in_doubt = False  # only opening it again can show what is on the disk
 
     def __contains__(self, name: str) -> bool:
@@ -81,26 +95,38 @@ class ServedPool:
         found = self.record(handle.name)
         if found is None:
             self.require_health()  # it may be on the disk that is missing
+            if self.identity.may_hold(handle):
+                raise self.identity.refusal(handle)
         if not found or (found.id, found.state, found.snapshot) != (str(handle), "ready", snapshot):
             raise NotFound(f"This node has no {'snapshot' if snapshot else 'volume'} {handle}.")
         return found
 
-    def reopen(self, spec: PoolSpec) -> None:
-        """Open the storage, read its records, and undo what a crash left half done."""
+    def reopen(self, spec: PoolSpec, *, forget: bool = False) -> None:
+        """Open the storage, read its records, and undo what a crash left half done.
+
+        With `forget`, whatever is missing is given up first.
+        """
         self.close()
-        self._in_doubt = False
-        self.spec, self.storage = spec, KINDS[spec.type].make(spec, self._kubelet_dir)
+        self._in_doubt = self.outdated = False
+        self.spec = self.identity.spec = spec
+        self.storage = KINDS[spec.type].make(spec, self._host.kubelet_dir)
+        if forget:
+            log.warning("Pool %s gives up what it is missing, as it was told to.", spec.name)
+            self.identity.forget()
+            self._entries = {}
         with contextlib.suppress(Unavailable), self._minding_health():
-            # A pool that had volumes and now looks new has lost its disk.
-            self._budget = self._budgets[self.storage.open(may_create=self.empty)]
+            may_create = self.identity.may_create() and not self.retired
+            self._budget = self._host.budgets[self.storage.open(may_create=may_create)]
             with self._budget.lock:
-                found = self.storage.scan(self.volumes())
+                found = self.storage.scan()
+                self.identity.confirm(self.storage, found)
                 self._entries = {entry.name: entry for entry in found}
                 self._take_in(found)
                 self._budget.pools.append(self)
-            self._measure()
+            self._take_stock()
 
     def close(self) -> None:
+        self.identity.reset()
         with self._budget.lock:
             if self in self._budget.pools:
                 self._budget.pools.remove(self)
@@ -109,16 +135,25 @@ class ServedPool:
     def refresh(self) -> Status:
         if self.status.open:
             with contextlib.suppress(Unavailable), self._minding_health():
+                if not self.identity.confirmed:
+                    self.identity.confirm(self.storage, list(self._entries.values()))
                 if not self.retired:  # or it would take new disks
                     self._take_in(self.storage.survey(self.volumes()))
-                self._measure()
+                self._take_stock()
         return self.status
 
     def fail(self, error: Exception) -> None:
-        if str(error) != self.status.message:
+        status = Status(message=str(error), volumes=tuple(self.volumes()))
+        if isinstance(error, Missing):
+            self.identity.reset()
+            token = self.identity.token if self.identity.expected else ""
+            message = self.identity.explain(error)
+            status = Status(message=message, volumes=error.found, forget_token=token)
+        if status.message != self.status.message:
             unforeseen = None if isinstance(error, MoorageError | OSError) else error
-            log.warning("Pool %s is out of use. %s", self.spec.name, error, exc_info=unforeseen)
-        self.status = Status(message=str(error), volumes=tuple(self.volumes()))
+            name = self.spec.name
+            log.warning("Pool %s is out of use. %s", name, status.message, exc_info=unforeseen)
+        self.status = status
 
     def require_open(self) -> None:
         if not self.status.open:
@@ -150,7 +185,9 @@ class ServedPool:
         self.require_unfinished(begun)
         # After an error only the disk knows whether it is finished, so that is read again.
         with self._minding_health():
-            return self.save(replace(volume, state="ready"))
+            volume = self.save(replace(volume, state="ready"))
+        self._remember()
+        return volume
 
     def abandon(self, volume: Volume, cause: Exception | None = None, *, written: bool) -> None:
         """Have an unfinished volume removed. Its record on the disk already says as much."""
@@ -181,10 +218,10 @@ class ServedPool:
         return volume
 
     @contextlib.contextmanager
-    def frozen(self, volume: Volume) -> Iterator[None]:
+    def frozen(self, volume: Volume) -> Iterator[Frozen | None]:
         try:
-            with freezing.frozen(self.storage, volume, self.save):
-                yield
+            with freezing.frozen(self.storage, volume, self.save) as freeze:
+                yield freeze
         except StillFrozen as error:
             self._doubt(error)  # opening the pool thaws whatever has the mark
             raise
@@ -193,16 +230,19 @@ class ServedPool:
         """Have a volume removed. The caller has made sure that nothing is using it."""
         try:
             self.save(replace(volume, state="deleting"))
-        except OSError as error:
+        except (MoorageError, OSError) as error:
             # A full pool can't take the note, and deleting is the only way to empty it.
-            if not is_full(error) or self.storage.zero_after_use:
+            full = is_full(error) and not self.storage.zero_after_use
+            if not full and not self.storage.is_gone(volume):
                 raise
             self.remove(volume)
+        self._remember()
 
     def remove(self, volume: Volume) -> None:
         self.storage.remove(volume)
         del self._entries[volume.name]
         self.troubles.pop(volume.name, None)
+        self.damaged.pop(volume.name, None)
         self._announce()
 
     def _take_in(self, entries: list[Entry]) -> None:
@@ -216,6 +256,15 @@ class ServedPool:
                     log.warning("Volume %s keeps its mark as frozen. %s", entry.name, error)
             elif isinstance(entry, Volume) and entry.state == "creating" and not entry.resume:
                 self.abandon(entry, written=entry.source is not None)
+
+    def _remember(self) -> None:
+        self.identity.remember(self.storage, lambda: list(self._entries.values()))
+
+    def _take_stock(self) -> None:
+        ready = [volume for volume in self.volumes() if volume.state == "ready"]
+        self._without_data = frozenset(self.storage.without_data(ready))
+        self._remember()
+        self._measure()
 
     def _announce(self) -> None:
         for pool in list(self._budget.pools):
@@ -236,19 +285,31 @@ class ServedPool:
             usage = self.storage.measure(volumes)
             account = self._account(entries, usage.allocated)
             free = free_bytes(account, others, usage.available - usage.reserve)
-            notes = [usage.fault]
+            loss = self.identity.loss(self.storage)
+            ready = [volume for volume in volumes if volume.state == "ready"]
+            without_data = self._without_data & {volume.name for volume in ready}
+            healthy = not usage.fault and not loss.fatal
+            problems = _explain_absence(without_data if healthy else ()) | self.damaged
+            notes = [loss.message, usage.fault, self._host.registry.error]
+            if usage.after_forgetting:
+                notes.append(f"{self.identity.advice} {usage.after_forgetting}")
+            if self.outdated:
+                notes.append("Its new settings apply once a slow operation on a volume has ended.")
             if self.retired:
                 notes.append("It is no longer in the pools file, so it takes no new volumes.")
             # A filesystem frees a removed file's blocks a moment after the file has gone.
             leaving = sum(volume.charge for volume in volumes if volume.state == "deleting")
             if lacking := shortfall(account, others, usage.available + leaving):
                 notes.append(f"Its storage lacks {human_size(lacking)} of what is promised.")
-            notes += [*usage.warnings, *list(self.troubles.values())]
+            notes += [*usage.warnings, *problems.values(), *list(self.troubles.values())]
             notes += [entry.reason for entry in entries if isinstance(entry, Unreadable)]
-            free = 0 if self.retired or usage.fault else free
+            free = free if healthy and not self.retired else 0
+            lost = self.identity.confirmed and (
+                loss.message or without_data or usage.after_forgetting
+            )
             self.status = Status(
                 open=True,
-                healthy=not usage.fault,
+                healthy=healthy,
                 message=" ".join([note for note in notes if note][:_MOST_NOTES]),
                 total=account.promised + free,
                 reserve=usage.reserve,
@@ -260,6 +321,10 @@ class ServedPool:
                     devices=() if usage.devices and not free else usage.devices,
                 ),
                 volumes=volumes,
+                identities={volume.name: self.storage.identity_of(volume) for volume in ready},
+                without_data=without_data,
+                problems=problems,
+                forget_token=self.identity.token if lost else "",
             )
 
     def _account(self, entries: list[Entry], allocated: int) -> Account:
@@ -290,6 +355,13 @@ class ServedPool:
             self.fail(error)
         if was_open:
             self.on_change()
+
+
+def _explain_absence(names: Iterable[str]) -> dict[str, str]:
+    return {
+        name: f"The data of {name} is missing from its pool. Restore it, or delete the volume."
+        for name in sorted(names)
+    }
 
 
 def is_full(error: Exception) -> bool:

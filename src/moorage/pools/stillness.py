@@ -89,9 +89,15 @@ class Stillness:
                 raise too_slow
             self.progress(done)
 
-        with self.freeze():
+        with self.pool.frozen(origin) as freeze:
             deadline = time.monotonic() + seconds
             yield watch
+            # Only a long copy can be torn: a reflink or an LVM snapshot is of one instant anyway.
+            if freeze and not freeze.has_held():
+                raise WrongState(
+                    f"Volume {origin.name} was thawed while it was being copied, as by a backup "
+                    "hook's `fsfreeze --unfreeze`. That copy is discarded, and it is taken again."
+                )
 
     def freeze(self) -> Freeze:
         return self.pool.frozen(self.origin)

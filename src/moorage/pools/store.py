@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from moorage import names
 from moorage.errors import (
     Busy,
     Conflict,
@@ -21,9 +21,11 @@ from moorage.errors import (
 )
 from moorage.pools import growing, making
 from moorage.pools.admission import Order, Source, if_compatible
+from moorage.pools.identity import NamedHandles
 from moorage.pools.jobs import PATIENCE_SECONDS, Jobs, Progress
 from moorage.pools.record import Handle, Volume
-from moorage.pools.served import Budget, ServedPool
+from moorage.pools.registry import Registry
+from moorage.pools.served import Host, ServedPool
 from moorage.pools.spec import PoolSpec
 from moorage.pools.worker import PoolWorker
 from moorage.waiting import Broadcast, KeyedLocks
@@ -39,13 +41,16 @@ _Result = TypeVar("_Result")
 
 
 class Store:
-    def __init__(self, kubelet_dir: Path) -> None:
+    def __init__(
+        self, kubelet_dir: Path, node: str = "NODE", named: NamedHandles = frozenset
+    ) -> None:
+        """`named` gives the handles in this node's PVs and snapshot contents, from any thread."""
         self.changes = Broadcast()
         self.complaint = ""  # why the pools file on disk is not the one in force
-        self._kubelet_dir = kubelet_dir
+        registry = Registry(kubelet_dir / "plugins" / names.DRIVER / "pools.json")
+        self._host, self._named = Host(node, kubelet_dir, registry), named
         self._workers: dict[PoolWorker, asyncio.Task[None]] = {}
         self._names_in_file: set[str] = set()
-        self._budgets: defaultdict[str, Budget] = defaultdict(Budget)
         self._locks = KeyedLocks()
         self._jobs = Jobs()
 
@@ -59,6 +64,7 @@ class Store:
         for worker in self._workers:
             _check_keeps_volumes(worker, wanted)
         self._names_in_file = {spec.name for spec in specs}
+        self._host.registry.configure(wanted.values())
         for worker in self._workers:
             spec = wanted.pop(worker.spec.location, None)
             worker.configure(spec or worker.spec, retired=spec is None)
@@ -140,12 +146,16 @@ class Store:
 
     async def change(self, handle: Handle, operation: Callable[[ServedPool], _Result]) -> _Result:
         worker = self.worker_of(handle)
+        return await self.exclusively(handle.name, lambda: worker.run(operation))
+
+    async def exclusively(self, name: str, work: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Do the work with the volume's lock held."""
 
         async def locked() -> _Result:
-            async with self._locks.hold(handle.name, _LOCK_PATIENCE_SECONDS) as acquired:
+            async with self._locks.hold(name, _LOCK_PATIENCE_SECONDS) as acquired:
                 if not acquired:
-                    raise Busy(f"An earlier operation on volume {handle.name} is still running.")
-                return await worker.run(operation)
+                    raise Busy(f"An earlier operation on volume {name} is still running.")
+                return await work()
 
         # A caller's timeout cancels nothing: the lock is held until the work really ends.
         return await asyncio.shield(locked())
@@ -162,14 +172,29 @@ class Store:
         for worker in self._workers:
             if worker.pool.holds(handle):
                 return worker
-        try:
-            return self.worker(handle.pool)
-        except (Invalid, NoRoom):
-            # Not "not found", or a delete would succeed and leave the volume on its disk.
-            raise Unavailable(
-                f"Volume {handle.name} is in pool {handle.pool}, which this node doesn't serve. "
-                "Put the pool back in the pools file."
-            ) from None
+        for worker in self._workers:
+            if worker.pool.identity.may_hold(handle):
+                return worker
+        # A pool that has left the pools file is still served while it holds anything.
+        unserved = self._host.registry.unconfigured_holder(str(handle))
+        if not unserved or any(worker.spec.name == unserved for worker in self._workers):
+            with contextlib.suppress(Invalid, NoRoom):
+                return self.worker(handle.pool)
+        # Not "not found", or a delete would succeed and leave the volume on its disk.
+        raise Unavailable(
+            f"Volume {handle.name} is in pool {unserved or handle.pool}, which this node doesn't "
+            "serve. Put the pool back in the pools file. If it is gone for good, run "
+            f"`moorage forget-pool {self._host.node}/{handle.pool}`."
+        )
+
+    def may_have(self, name: str) -> bool:
+        return any(name in one.pool or not one.pool.status.healthy for one in self._workers)
+
+    def forget(self, pool: str, token: str) -> None:
+        """Give up what the pool is missing, if that is still what the token was issued for."""
+        for worker in self._workers:
+            if worker.spec.name == pool:
+                worker.forget(token)
 
     async def run_job(
         self,
@@ -205,7 +230,13 @@ class Store:
         return making.Origin(source, worker, self._locks)
 
     def _start(self, spec: PoolSpec) -> PoolWorker:
-        worker = PoolWorker(ServedPool(spec, self._kubelet_dir, self._budgets))
+        def named() -> frozenset[str] | None:
+            if (handles := self._named()) is None:
+                return None
+            others = (other.pool for other in list(self._workers) if other is not worker)
+            return handles - {volume.id for pool in others for volume in pool.volumes()}
+
+        worker = PoolWorker(ServedPool(spec, self._host, named))
 
         async def keep() -> None:
             await worker.keep(self.changes.notify)

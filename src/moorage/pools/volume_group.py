@@ -13,6 +13,7 @@ from moorage.host.block import Device
 from moorage.host.lvm import Group, Lvm
 from moorage.pools import devices
 from moorage.pools.devices import Gate, Refused
+from moorage.pools.protocol import Missing
 
 # Room for the records of as many volumes as a pool may hold.
 _METADATA_SIZE = "6m"
@@ -25,10 +26,11 @@ class VolumeGroup:
     def __init__(self, name: str, globs: Sequence[str]) -> None:
         self.lvm = Lvm(name)
         self.gate = Gate()
+        self.uuid = ""  # of the group that was opened
+        self.reported = 0.0  # when the report was made
         self._name, self._globs = name, globs
         self._lock: int | None = None
         self._report: Group | None = None
-        self._reported = 0.0
 
     def open(self, *, may_create: bool) -> None:
         lvm.LOCKS.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -39,6 +41,7 @@ class VolumeGroup:
             raise Unavailable(f"Volume group {self._name} is in use by another process.") from None
         if not self._find() and not (may_create and self.take_new_devices()):
             raise self._absent()
+        self.uuid = self.report().totals.vg_uuid
 
     def close(self) -> None:
         if self._lock is not None:
@@ -47,14 +50,14 @@ class VolumeGroup:
 
     def report(self, max_age: float = float("inf")) -> Group:
         with self.lvm.turn:
-            if self._report is None or time.monotonic() - self._reported > max_age:
+            if self._report is None or time.monotonic() - self.reported > max_age:
                 self._report = None
                 report = self._ours(self.lvm.report())
                 # Its devices may have been renamed, or an admin may have added one.
                 if not report or report.totals.vg_missing_pv_count:
                     report = self._find()
-                self._report, self._reported = report, time.monotonic()
-            if self._report is None:
+                self._report, self.reported = report, time.monotonic()
+            if self._report is None or self.uuid not in ("", self._report.totals.vg_uuid):
                 raise self._absent()
             return self._report
 
@@ -67,6 +70,16 @@ class VolumeGroup:
             hint = ", or doesn't match the pool's devices" if self._globs else ""
             return f"{missing} of the disks of volume group {self._name} is missing{hint}."
         return devices.absence(self._globs)
+
+    def after_forgetting(self) -> str:
+        """The step that Moorage leaves to the admin, because no returning disk can undo it."""
+        if not self.report().totals.vg_missing_pv_count:
+            return ""
+        return (
+            f"To use the other disks again, run `vgreduce --removemissing --force {self._name}` on "
+            "the node, which destroys every volume that the lost disk had a part of, and then "
+            "forget-pool once more."
+        )
 
     def take_new_devices(self) -> bool:
         matching = devices.matching(self._globs)
@@ -85,7 +98,7 @@ class VolumeGroup:
         report = self._ours(self.lvm.report())
         members = (Device.at(volume.pv_name) for volume in (report.pv if report else ()))
         self.lvm.devices = set(filter(None, members))
-        self._report, self._reported = report, time.monotonic()
+        self._report, self.reported = report, time.monotonic()
         return report
 
     def _ours(self, groups: list[Group]) -> Group | None:
@@ -123,11 +136,11 @@ class VolumeGroup:
                     return volume.pv_uuid.startswith(_OUR_UUID)
         return False
 
-    def _absent(self) -> Unavailable:
+    def _absent(self) -> Missing:
         if not self._globs:
             fix = "Make it, or give the pool devices to make it from."
         elif any(map(glob.glob, self._globs)):
             fix = " ".join(self.gate.notes[:4]) or "Check that its disks are present."
         else:
             fix = f"No device matches {', '.join(self._globs)}."
-        return Unavailable(f"There is no volume group {self._name}. {fix}")
+        return Missing(f"There is no volume group {self._name}. {fix}")

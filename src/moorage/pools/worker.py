@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ _THREADS = 8
 _COPIES_AT_ONCE = _BRANCHES_AT_ONCE = _REMOVALS_AT_ONCE = 4
 _STUCK_SECONDS = 30
 _COALESCE_SECONDS = 0.1
+_DRAIN_SECONDS = 2  # how long a working pool holds up new operations in order to be opened again
 _REMOVAL_PATIENCE_SECONDS = 2
 _REMOVAL_RETRY_SECONDS = 5
 
@@ -42,6 +44,9 @@ class PoolWorker:
         self._upkeep = ThreadPoolExecutor(1, f"pool-{pool.spec.name}-upkeep")
         self._removals: dict[str, asyncio.Task[None]] = {}
         self._users: list[Progress] = []
+        self._slow_users: list[Progress] = []  # those that the last reopening gave up waiting for
+        self._forget_token = ""
+        self._announced: Status | None = None
         self._reopening = False
         self._turn = asyncio.Condition()
         self._wake = asyncio.Event()
@@ -50,6 +55,10 @@ class PoolWorker:
 
     def configure(self, spec: PoolSpec, *, retired: bool) -> None:
         self.spec, self.pool.retired = spec, retired
+        self._wake.set()
+
+    def forget(self, token: str) -> None:
+        self._forget_token = token
         self._wake.set()
 
     async def run(self, operation: Callable[[ServedPool], _Result]) -> _Result:
@@ -77,6 +86,9 @@ class PoolWorker:
             async with self._turn:
                 self._users.remove(progress)
                 self._turn.notify_all()
+            if progress in self._slow_users:
+                self._slow_users.remove(progress)
+                self._wake.set()
 
     async def measure(self) -> Status:
         if not self.pool.status.open:
@@ -91,20 +103,13 @@ class PoolWorker:
 
     async def keep(self, announce: Callable[[], None]) -> None:
         """Keep the pool open and its status fresh, until it is retired and empty."""
-        announced = None
         while not (self.pool.retired and self.pool.empty and not self._users):
-            stale = self.pool.spec != self.spec or not self.pool.status.open
-            step = asyncio.ensure_future(self._reopen() if stale else self.measure())
-            if not (await asyncio.wait([step], timeout=_STUCK_SECONDS))[0]:
-                self.pool.fail(Unavailable(f"Its storage hasn't answered in {_STUCK_SECONDS} s."))
-                announced = self.pool.status
-                announce()
-            await step
+            try:
+                await self._tend(announce)
+            except Exception as error:  # shown as the pool's health, and tried again
+                self.pool.fail(error)
             self.settled.set()
-            self._start_removals()
-            if self.pool.status != announced:
-                announced = self.pool.status
-                announce()
+            self._announce_change(announce)
             await asyncio.sleep(_COALESCE_SECONDS)
             await wait_for_event(self._wake, self.pool.storage.poll_seconds)
 
@@ -114,18 +119,46 @@ class PoolWorker:
         for threads in (self._quick, self._slow, self._upkeep):
             threads.shutdown(wait=False)
 
+    async def _tend(self, announce: Callable[[], None]) -> None:
+        changed = self.pool.spec != self.spec or self._must_forget()
+        stale = not self.pool.status.open or (changed and not self._slow_users)
+        self.pool.outdated = changed and bool(self._slow_users)
+        step = asyncio.ensure_future(self._reopen() if stale else self.measure())
+        if not (await asyncio.wait([step], timeout=_STUCK_SECONDS))[0]:
+            self.pool.fail(Unavailable(f"Its storage hasn't answered in {_STUCK_SECONDS} s."))
+            self._announce_change(announce)
+        await step
+        self._start_removals()
+
+    def _announce_change(self, announce: Callable[[], None]) -> None:
+        if self.pool.status != self._announced:
+            self._announced = self.pool.status
+            announce()
+
+    def _must_forget(self) -> bool:
+        return bool(self._forget_token) and self._forget_token == self.pool.status.forget_token
+
     async def _reopen(self) -> None:
-        async with self._turn:
-            self._reopening = True
-            for progress in self._users:
-                progress.stop(f"Pool {self.spec.name} is being opened again.")
-            await self._turn.wait_for(lambda: not self._users)
+        self._reopening = True
         try:
-            await asyncio.wrap_future(self._upkeep.submit(self.pool.reopen, self.spec))
+            if await self._drain():
+                reopen = functools.partial(self.pool.reopen, self.spec, forget=self._must_forget())
+                await asyncio.wrap_future(self._upkeep.submit(reopen))
         finally:
             async with self._turn:
                 self._reopening = False
                 self._turn.notify_all()
+
+    async def _drain(self) -> bool:
+        """Whether the pool's users have gone. One stuck volume must not hold up all the others."""
+        for progress in self._users:
+            progress.stop(f"Pool {self.spec.name} is being opened again.")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS if self.pool.status.open else None):
+                async with self._turn:
+                    await self._turn.wait_for(lambda: not self._users)
+        self._slow_users = list(self._users)
+        return not self._users
 
     def _start_removals(self) -> None:
         for volume in self.pool.volumes() if self.pool.status.open else ():

@@ -6,6 +6,26 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class SetClaimRequest(_message.Message):
+    __slots__ = ("volume_id", "claim_namespace", "claim_name", "released")
+    VOLUME_ID_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_NAME_FIELD_NUMBER: _ClassVar[int]
+    RELEASED_FIELD_NUMBER: _ClassVar[int]
+    volume_id: str
+    claim_namespace: str
+    claim_name: str
+    released: bool
+    def __init__(self, volume_id: _Optional[str] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., released: _Optional[bool] = ...) -> None: ...
+
+class ForgetRequest(_message.Message):
+    __slots__ = ("pool", "token")
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    pool: str
+    token: str
+    def __init__(self, pool: _Optional[str] = ..., token: _Optional[str] = ...) -> None: ...
+
 class WatchRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -29,7 +49,7 @@ class Report(_message.Message):
     def __init__(self, pools: _Optional[_Iterable[_Union[Pool, _Mapping]]] = ..., complaint: _Optional[str] = ...) -> None: ...
 
 class Pool(_message.Message):
-    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots")
+    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names")
     class Devices(_message.Message):
         __slots__ = ("sizes",)
         SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +67,8 @@ class Pool(_message.Message):
     FREE_DEVICES_FIELD_NUMBER: _ClassVar[int]
     VOLUMES_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    FORGET_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: str
     healthy: bool
@@ -59,10 +81,12 @@ class Pool(_message.Message):
     free_devices: Pool.Devices
     volumes: _containers.RepeatedCompositeFieldContainer[Volume]
     snapshots: _containers.RepeatedCompositeFieldContainer[Volume]
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ...) -> None: ...
+    forget_token: str
+    former_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Volume(_message.Message):
-    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created")
+    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +98,10 @@ class Volume(_message.Message):
     DELETING_FIELD_NUMBER: _ClassVar[int]
     FILESYSTEM_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
+    RELEASED_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_DATA_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     size_bytes: int
@@ -85,4 +113,8 @@ class Volume(_message.Message):
     deleting: bool
     filesystem: str
     created: int
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ...) -> None: ...
+    released: bool
+    storage_id: str
+    without_data: bool
+    problem: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ..., released: _Optional[bool] = ..., storage_id: _Optional[str] = ..., without_data: _Optional[bool] = ..., problem: _Optional[str] = ...) -> None: ...

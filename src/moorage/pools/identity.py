@@ -1,0 +1,173 @@
+"""Decides whether the storage that was found is the pool that this node had.
+
+There are two witnesses: the node's registry, and the handles in its PVs and snapshot contents.
+The second is asked only while the first can't vouch for what was found.
+"""
+
+import secrets
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from moorage.errors import Unavailable
+from moorage.names import name_in, pool_in
+from moorage.pools.protocol import Holdings, Missing, Pool
+from moorage.pools.record import Entry, Handle, Volume
+from moorage.pools.registry import Registry
+from moorage.pools.spec import PoolSpec
+
+# The handles that the cluster's objects name and no other pool holds. None until they are known.
+NamedHandles = Callable[[], frozenset[str] | None]
+
+# In place of an identity, for volumes that only their PVs tell of.
+_UNKNOWN = ""
+_MAX_NAMES_SHOWN = 3
+_UNREAD = "It is new to this node, and waits for the API server to show whether PVs name it."
+
+
+class Loss(NamedTuple):
+    """What an open pool should hold and doesn't."""
+
+    message: str = ""
+    fatal: bool = False  # the pool takes nothing new meanwhile
+
+
+class PoolIdentity:
+    def __init__(self, spec: PoolSpec, registry: Registry, named: NamedHandles, node: str) -> None:
+        self.spec = spec
+        self.token = secrets.token_hex(8)  # what `forget` must be given, and only once
+        self.confirmed = False  # the open storage is this pool's
+        self._registry, self._named, self._node = registry, named, node
+        self._present: frozenset[str] = frozenset()
+        self._lock = threading.Lock()
+
+    @property
+    def advice(self) -> str:
+        return f"If it is gone for good, run `moorage forget-pool {self._node}/{self.spec.name}`."
+
+    @property
+    def expected(self) -> bool:
+        """Whether a witness says that the pool held something."""
+        return bool(self._held() or self._witnessed())
+
+    @property
+    def former_names(self) -> list[str]:
+        """A renamed pool's volumes keep their handles."""
+        held = self._registry.holdings(self.spec).values()
+        return sorted({pool_in(prefix) for each in held for prefix in each} - {self.spec.name})
+
+    def may_create(self) -> bool:
+        self._registry.require_readable()
+        return self._named() is not None and not self.expected
+
+    def explain(self, error: Missing) -> str:
+        if self.expected:
+            return f"{error} {self.advice}"
+        return str(error) if self._named() is not None else _UNREAD
+
+    def may_hold(self, handle: Handle) -> bool:
+        """Whether the volume may be on storage of this pool's that isn't here."""
+        text = str(handle)
+        return any(
+            text in prefixes or (key not in self._present and text.startswith(prefixes))
+            for key, prefixes in self._registry.holdings(self.spec).items()
+        )
+
+    def reset(self) -> None:
+        self.confirmed, self._present = False, frozenset()
+
+    def confirm(self, storage: Pool, found: Sequence[Entry]) -> None:
+        """Take the storage for the pool's, or raise Missing. Neither, while the PVs are unread."""
+        known = self._registry.holdings(self.spec)
+        if known.keys().isdisjoint(storage.holdings(())):
+            whole = storage.identity is not None
+            if whole and self._held():
+                raise self._another(found)
+            if (witnessed := self._witnessed()) is None:
+                return
+            names = {entry.name for entry in found}
+            absent = tuple(sorted(handle for handle in witnessed if name_in(handle) not in names))
+            if whole and absent and len(absent) == len(witnessed):
+                raise self._another(found)
+            if absent:
+                self._registry.store(self.spec, {**known, _UNKNOWN: absent})
+        self.confirmed = True
+
+    def remember(self, storage: Pool, entries: Callable[[], Sequence[Entry]]) -> None:
+        """Bring the registry up to date. It is written only if that changes it."""
+        if not self.confirmed:
+            return
+        with self._lock:
+            found = entries()
+            present = storage.holdings(self._prefixes(found))
+            holds = {key: held for key, held in self._held().items() if key not in present}
+            if unknown := self._still_unknown(found):
+                holds[_UNKNOWN] = unknown
+            self._present = frozenset(present)
+            self._registry.store(self.spec, holds | present)
+
+    def loss(self, storage: Pool) -> Loss:
+        if not self.confirmed:
+            return Loss(_UNREAD, fatal=True)
+        present = storage.holdings(())
+        held = self._registry.holdings(self.spec)
+        absent = {key: handles for key, handles in held.items() if handles and key not in present}
+        if not absent:
+            return Loss()
+        names = _some(sorted(name_in(handle) for each in absent.values() for handle in each))
+        if storage.identity is not None:
+            return Loss(f"The storage that holds {names} may be another disk. {self.advice}")
+        # A disk that is here with a damaged record is named in a warning, and hides nothing else.
+        fatal = not absent.keys() <= storage.unreadable_disks
+        state = "is missing" if fatal else "can't be read"
+        return Loss(f"The disk that holds {names} {state}. {self.advice}", fatal)
+
+    def forget(self) -> None:
+        """Expect nothing more than what is found."""
+        self._registry.store(self.spec, {})
+        self.token = secrets.token_hex(8)
+
+    def _held(self) -> Holdings:
+        known = self._registry.holdings(self.spec)
+        return {key: held for key, held in known.items() if held and key != _UNKNOWN}
+
+    def _witnessed(self) -> frozenset[str] | None:
+        if (named := self._named()) is None:
+            return None
+        return frozenset(handle for handle in named if pool_in(handle) == self.spec.name)
+
+    def _still_unknown(self, found: Sequence[Entry]) -> tuple[str, ...]:
+        if not (unknown := self._registry.holdings(self.spec).get(_UNKNOWN, ())):
+            return ()
+        named, names = self._named(), {entry.name for entry in found}
+        return tuple(
+            handle
+            for handle in unknown
+            if name_in(handle) not in names and (named is None or handle in named)
+        )
+
+    def _prefixes(self, entries: Sequence[Entry]) -> tuple[str, ...]:
+        pools = {
+            pool_in(entry.id) if isinstance(entry, Volume) else self.spec.name
+            for entry in entries
+            if not isinstance(entry, Volume) or entry.state == "ready"
+        }
+        return tuple(sorted(str(Handle(pool, "")) for pool in pools))
+
+    def _another(self, found: Sequence[Entry]) -> Missing:
+        return Missing(
+            f"The pool at {self.spec.location} is not the one that held this node's volumes, so "
+            "it is left as it is. Put the right disk back, and give this one a pool of its own.",
+            [entry for entry in found if isinstance(entry, Volume)],
+        )
+
+    def refusal(self, handle: Handle) -> Unavailable:
+        return Unavailable(
+            f"Volume {handle.name} is on storage that pool {self.spec.name} is missing. "
+            f"{self.advice}"
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMES_SHOWN
+    return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
