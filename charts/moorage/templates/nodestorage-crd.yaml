@@ -100,6 +100,25 @@ spec:
                         description: The names of the snapshots that freeBytes accounts for.
                         type: array
                         items: {type: string}
+                      withoutData:
+                        description: Those of them whose records are there, and whose data is not.
+                        type: array
+                        items: {type: string}
+                      storageIds:
+                        description: The identity of the pool, or of each disk, that holds any.
+                        type: array
+                        items: {type: string}
+                      retained:
+                        description: When each volume whose PV is Retain was made, by its name.
+                        type: object
+                        additionalProperties: {type: string}
+                      formerNames:
+                        description: The names, other than its own, in the handles of what it holds.
+                        type: array
+                        items: {type: string}
+                      forgetToken:
+                        description: Set while `moorage forget-pool` has something to give up.
+                        type: string
                       orphans:
                         description: The volumes and snapshots that no PV or content names.
                         type: array
@@ -114,3 +133,5 @@ spec:
                             filesystem: {description: Absent for raw block., type: string}
                             claimNamespace: {type: string}
                             claimName: {type: string}
+                            released: {description: Its PV had left that claim., type: boolean}
+                            storageId: {type: string}

@@ -129,6 +129,14 @@
       message: A Moorage agent may write only its own node's NodeStorage.
       reason: Forbidden
 ---
+{{ include "moorage.agentPolicy" (list . "leases" "coordination.k8s.io" "leases") }}
+  validations:
+    - expression: >-
+        size(variables.mine) == size(variables.versions) &&
+        object.metadata.name == 'moorage-node-' + variables.mine[0].substring(variables.mine[0].indexOf('_') + 1)
+      message: A Moorage agent may write only its own Lease.
+      reason: Forbidden
+---
 {{ include "moorage.policy" "moorage-controller-volumes" }}
   matchConstraints:
     resourceRules:

@@ -18,7 +18,7 @@ rules:
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, pods]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -52,6 +52,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
 ---
 {{ include "moorage.grant" (list . "Role" "moorage-node" "moorage-node") }}
 ---

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from moorage import parameters
-from moorage.admin import orphan_objects, orphans
+from moorage.admin import orphan_objects, orphans, whereabouts
 from moorage.admin.orphans import OrphanRow
 from moorage.admin.steps import Plan, Step
 from moorage.admin.survey import Survey
@@ -29,19 +29,24 @@ class Terms:
 
 
 def recover(survey: Survey, namespace: str, terms: Terms) -> Plan:
-    """Reserve each volume that has no PV for the claim that it was made for."""
+    """Reserve each volume that has no PV for the claim that it was last bound to."""
+    moved = {(one.node, one.orphan.id) for one in whereabouts.moved(survey)}
     by_claim = defaultdict(list)
     for orphan in orphans.find(survey):
-        if orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace):
+        chosen = orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace)
+        if chosen and (orphan.node, orphan.id) not in moved:
             by_claim[Key(orphan.namespace, orphan.claim)].append(orphan)
-    plan = Plan()
+    plan, shared = Plan(), whereabouts.shared_storage(survey)
     for key, rivals in sorted(by_claim.items()):
         # A released PV needs no recovery, but it may be the one that the claim should get.
-        if not all(one.released for one in rivals):
-            try:
-                plan.steps.append(_reserve(survey, _only(survey, key, rivals), key, terms))
-            except MoorageError as error:
-                plan.refusals.append(str(error))
+        if all(one.released for one in rivals):
+            continue
+        try:
+            for places in filter(None, (shared.get(one.storage_id) for one in rivals)):
+                raise Conflict(f"{key} is not recovered. {whereabouts.explain_sharing(places)}")
+            plan.steps.append(_reserve(survey, _only(survey, key, rivals), key, terms))
+        except MoorageError as error:
+            plan.refusals.append(str(error))
     return plan
 
 
@@ -80,9 +85,11 @@ def adopt(survey: Survey, orphan: OrphanRow, owner: Key, terms: Terms) -> Plan:
 def _only(survey: Survey, key: Key, rivals: list[OrphanRow]) -> OrphanRow:
     claim = survey.claims.get(key)
     named = [one for one in rivals if claim and one.name == claim.spec.volume_name]
-    if len(named or rivals) == 1:
-        return (named or rivals)[0]
-    listing = "; ".join(f"{_describe(one)}, made {one.created}" for one in rivals)
+    # One that had left the claim was replaced by the one that hadn't.
+    candidates = named or [one for one in rivals if not one.left_claim] or rivals
+    if len(candidates) == 1:
+        return candidates[0]
+    listing = "; ".join(f"{_describe(one)}, made {one.created or 'earlier'}" for one in rivals)
     raise Conflict(
         f"{len(rivals)} volumes were made for {key}: {listing}. "
         "Choose one with `moorage orphans adopt NAME`."
@@ -92,11 +99,18 @@ def _only(survey: Survey, key: Key, rivals: list[OrphanRow]) -> OrphanRow:
 def _reserve(survey: Survey, orphan: OrphanRow, key: Key, terms: Terms) -> Step:
     """The PV is Retain, and no other claim than this one can bind to it."""
     kube, claim = survey.kube, survey.claims.get(key)
+    if orphan.without_data:
+        raise WrongState(
+            f"The data of {_describe(orphan)} is missing, so {key} can't have it. "
+            "Restore the data, or remove its record with `moorage orphans delete`."
+        )
     _require_vacant(survey, orphan, key, claim)
     # A claim that has lost its PV takes it back only if that holds its UID.
     uid = claim.uid if claim and claim.spec.volume_name else None
     reference: Body = {**key._asdict(), "uid": uid, "resourceVersion": None}
     description = f"Reserve {_describe(orphan)} for the claim {key}."
+    if orphan.left_claim and key == Key(orphan.namespace, orphan.claim):
+        description += " It had been released from that claim."
     if orphan.released and (released := survey.volumes.named(orphan.name)):
         change = {"spec": {"claimRef": reference}}
         return Step(description, functools.partial(kube.patch, released, change))
@@ -111,7 +125,10 @@ def _require_vacant(survey: Survey, orphan: OrphanRow, key: Key, claim: Claim | 
     for volume in survey.volumes:
         taken = volume.spec.claim_ref and volume.spec.claim_ref.key == key
         if taken and volume.status.phase != "Released":
-            raise Conflict(f"{key} has the PV {volume.name}, not {_describe(orphan)}. {way_out}")
+            where = f" on {node}" if (node := survey.home(volume).node) else ""
+            raise Conflict(
+                f"{key} has the PV {volume.name}{where}, not {_describe(orphan)}. {way_out}"
+            )
     if claim is None:
         return
     being_made = claim.wants_volume and admission.of(claim)

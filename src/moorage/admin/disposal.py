@@ -7,12 +7,19 @@ from moorage.admin import orphan_objects
 from moorage.admin.orphans import OrphanRow
 from moorage.admin.steps import Step, wait_for
 from moorage.admin.survey import Survey
+from moorage.errors import WrongState
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import PersistentVolume
 from moorage.quantity import human_size
 
 
 def delete(survey: Survey, orphan: OrphanRow) -> Step:
+    for claim in survey.claims:
+        if claim.spec.volume_name == orphan.name:
+            raise WrongState(
+                f"The claim {claim.key} names {orphan.name} as its volume. Delete the claim "
+                "first, or give it the volume with `moorage orphans adopt`."
+            )
     owner = f", made for {orphan.namespace}/{orphan.claim}" if orphan.claim else ""
     description = (
         f"Destroy the {orphan.kind} {orphan.name} "

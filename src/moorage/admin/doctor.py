@@ -1,18 +1,15 @@
 """Checks an installation. What only a node can know, its agent has put in its NodeStorage."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from moorage import names, parameters
-from moorage.admin import host_checks, orphans
-from moorage.admin.kinds import AgentPod, ClusterRole, CsiNode, Definition
+from moorage.admin import host_checks, liveness, volume_checks
+from moorage.admin.kinds import ClusterRole, CsiNode, Definition
 from moorage.admin.survey import Row, Survey
 from moorage.errors import Invalid, choices
-from moorage.kube.client import Selector
 from moorage.kube.node_storage import Finding
 from moorage.kube.objects import Key
 
-_AGENTS = Selector(labels="app.kubernetes.io/name=moorage,app.kubernetes.io/component=node")
 _ON_NODES = {
     host_checks.TOOLS: "Every agent has the programs that its pools and the classes need.",
     host_checks.KERNEL: "Every kernel has the devices and filesystems that they need.",
@@ -43,7 +40,8 @@ async def examine(survey: Survey) -> list[Check]:
     checks += list(_pools(survey)) or [_ok("pools", "Every pool is healthy.")]
     checks += list(_classes(survey)) or [_ok("classes", "Every class names a pool that exists.")]
     checks.append(await _snapshots(survey))
-    checks += list(_leftovers(survey)) or [_ok("volumes", "The disks and the cluster agree.")]
+    volumes = [Check.of(one, node) for node, one in await volume_checks.examine(survey)]
+    checks += volumes or [_ok("volumes", "The disks and the cluster agree.")]
     return checks
 
 
@@ -67,7 +65,7 @@ async def _controller(survey: Survey) -> Check:
 
 
 async def _agents(survey: Survey) -> list[Check]:
-    pods = {pod.spec.node_name: pod for pod in (await survey.kube.list(AgentPod, _AGENTS))[0]}
+    pods, stopped = await liveness.agent_pods(survey), await liveness.stopped_agents(survey)
     registered = {
         node.name
         for node in (await survey.kube.list(CsiNode))[0]
@@ -84,6 +82,9 @@ async def _agents(survey: Survey) -> list[Check]:
         elif not pod and (pods or not report):
             fix = "If it should have one, see the chart's node.nodeSelector and node.tolerations."
             checks.append(_warning("agents", "It has no agent.", fix, node))
+        elif node in stopped:
+            fix = "See whether the node is up, and read its agent's log."
+            checks.append(_problem("agents", stopped[node], fix, node))
         elif node not in registered:
             fix = "Set the chart's kubeletDir to kubelet's --root-dir."
             checks.append(_problem("agents", "Kubelet has not registered the driver.", fix, node))
@@ -141,14 +142,3 @@ async def _snapshots(survey: Survey) -> Check:
         fix = "Unless one runs without leader election, set the chart's snapshots.bind to true."
         return _warning("snapshots", message, fix)
     return _ok("snapshots", f"{'Moorage' if ours else 'A snapshot-controller'} binds snapshots.")
-
-
-def _leftovers(survey: Survey) -> Iterator[Check]:
-    homes = Counter(survey.home(volume).node for volume in survey.own_volumes())
-    for node, count in sorted(homes.items()):
-        if node and not survey.nodes.named(node):
-            fix = f"Bring it back. If it is gone for good, run `moorage forget-node {node}`."
-            yield _warning("volumes", f"The node is gone, and has PVs: {count}.", fix, node)
-    for node, count in sorted(Counter(one.node for one in orphans.find(survey)).items()):
-        message = f"Volumes or snapshots that nobody owns: {count}."
-        yield _warning("volumes", message, "See `moorage orphans`.", node)

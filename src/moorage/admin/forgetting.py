@@ -1,37 +1,101 @@
-"""Releases the objects of a node that is gone for good.
+"""Releases the objects of a node, or of a pool's disk, that is gone for good.
 
-Its disks are not touched. Should it return after all, its volumes are orphans and can be adopted.
+No disk is touched. Should one return after all, its volumes are orphans and can be adopted.
 """
 
 import functools
 from collections.abc import Iterator
 
 from moorage import names
-from moorage.admin.steps import Plan, Step
+from moorage.admin import listing, liveness, whereabouts
+from moorage.admin.steps import Plan, Step, until_applied, wait_for
 from moorage.admin.survey import Survey, node_label
-from moorage.errors import WrongState
+from moorage.admin.whereabouts import Holder
+from moorage.errors import NotFound, WrongState, choices
 from moorage.kube import admission, snapshots
-from moorage.kube.client import ApiError, Kube
+from moorage.kube.client import Kube
+from moorage.kube.node_storage import NodeStorage, PoolReport
 from moorage.kube.objects import Body, Object
 from moorage.kube.snapshots import Content
-from moorage.kube.storage import PersistentVolume
+from moorage.kube.storage import Claim, PersistentVolume
 
 
-def forget(survey: Survey, node: str) -> Plan:
+def forget_node(survey: Survey, node: str) -> Plan:
     label = names.node_label(node)
     if survey.nodes_by_label[label]:
         raise WrongState(
             f"{node} is still in the cluster. If it is gone for good, "
             f"run `kubectl delete node {node}` first."
         )
-    steps = list(_revocations(survey, node))
-    for content in survey.own_contents():
-        if node_label(content) == label:
-            steps.append(_forget_content(survey, content))
-    for volume in survey.own_volumes():
-        if node_label(volume) == label:
-            steps.append(_forget_volume(survey, volume))
+    everything: list[Holder] = [*survey.own_contents(), *survey.own_volumes()]
+    lost = [holder for holder in everything if node_label(holder) == label]
+    whereabouts.require_not_moved(survey, lost)
+    return Plan([*_revocations(survey, node), *(_forget(survey, holder) for holder in lost)])
+
+
+async def forget_pool(survey: Survey, node: str, name: str) -> Plan:
+    """Only the objects whose data the node lacks are released."""
+    report, pool = await _live_report(survey, node), survey.pool(node, name)
+    lost = [
+        holder
+        for holder in whereabouts.holders(survey)
+        if node_label(holder) == names.node_label(node) and _is_lost(survey, holder, name)
+    ]
+    if pool is None and not lost:
+        known = [one.name for one in report.status.pools]
+        raise NotFound(f"{node} has no pool {name}. {choices(name, known) if known else ''}")
+    if pool and pool.healthy and not lost and not pool.forget_token:
+        raise WrongState(f"Pool {name} on {node} is missing nothing, so it is not given up.")
+    if pool and not pool.healthy and not pool.forget_token:
+        raise WrongState(
+            f"Pool {name} on {node} is unhealthy, but has lost nothing that it knows of. "
+            f"{pool.message} If its disk has died, unmount or unplug it, and run this again."
+        )
+    whereabouts.require_not_moved(survey, lost)
+    users, steps = await listing.users_by_claim(survey.kube, ""), []
+    for holder in sorted(lost, key=lambda one: (isinstance(one, PersistentVolume), one.name)):
+        steps.append(_forget(survey, holder))
+        claim = _claim_of(survey, holder) if isinstance(holder, PersistentVolume) else None
+        for pod in users[claim.key] if claim else ():  # a claim can't go while a pod has it
+            delete = functools.partial(survey.kube.delete, pod)
+            steps.append(Step(f"Delete the pod {pod.key}, which uses it.", delete))
+    if pool and pool.forget_token:
+        tell = functools.partial(_tell_agent, survey.kube, report, pool)
+        steps.append(Step(f"Have {node} carry on with what pool {name} has now.", tell))
     return Plan(steps)
+
+
+async def _live_report(survey: Survey, node: str) -> NodeStorage:
+    if not survey.nodes.named(node):
+        raise NotFound(
+            f"There is no node {node}. If it is gone for good, run `moorage forget-node {node}`."
+        )
+    report, stopped = survey.reports.named(node), await liveness.stopped_agents(survey)
+    if report is None or node in stopped:
+        raise WrongState(
+            f"Only a live agent can say what {node} is missing. "
+            f"{stopped.get(node, 'None has reported.')} Run `moorage doctor`."
+        )
+    return report
+
+
+def _is_lost(survey: Survey, holder: Holder, pool: str) -> bool:
+    return survey.home(holder).pool == pool and not whereabouts.has_data(survey, holder)
+
+
+async def _tell_agent(kube: Kube, report: NodeStorage, pool: PoolReport) -> None:
+    key, token = names.FORGET_PREFIX + pool.name, pool.forget_token
+    await until_applied(kube, report, lambda found: kube.annotate(found, {key: token}, {}))
+    await wait_for(
+        kube, report, lambda found: all(one.forget_token != token for one in found.status.pools)
+    )
+    await until_applied(kube, report, lambda found: kube.annotate(found, {key: None}, {}))
+
+
+def _forget(survey: Survey, holder: Holder) -> Step:
+    if isinstance(holder, Content):
+        return _forget_content(survey, holder)
+    return _forget_volume(survey, holder)
 
 
 def _revocations(survey: Survey, node: str) -> Iterator[Step]:
@@ -44,10 +108,16 @@ def _revocations(survey: Survey, node: str) -> Iterator[Step]:
             yield Step(f"Let the pending claim {claim.key} be placed again.", revoke)
 
 
-def _forget_volume(survey: Survey, volume: PersistentVolume) -> Step:
+def _claim_of(survey: Survey, volume: PersistentVolume) -> Claim | None:
     reference = volume.spec.claim_ref
     claim = survey.claims.get(reference.key) if reference else None
-    owner = claim if claim and reference and claim.uid == reference.uid else None
+    # A Released PV keeps the UID of a claim that is bound to another.
+    named = claim and claim.spec.volume_name in ("", volume.name)
+    return claim if claim and reference and named and claim.uid == reference.uid else None
+
+
+def _forget_volume(survey: Survey, volume: PersistentVolume) -> Step:
+    owner = _claim_of(survey, volume)
     retain = {"persistentVolumeReclaimPolicy": "Retain"}
     release = functools.partial(
         _release, survey.kube, volume, owner, retain, names.PROVISIONER_FINALIZER
@@ -74,15 +144,9 @@ async def _release(
     kube: Kube, holder: Object, owner: Object | None, retain: Body, finalizer: str
 ) -> None:
     # Retain comes first, so that an agent that returns at any later point deletes nothing.
-    await kube.patch(holder, {"spec": retain})
+    await until_applied(kube, holder, lambda found: kube.patch(found, {"spec": retain}))
     # The holder goes last, because it is what a second run would find the owner by.
     if owner:
         await kube.delete(owner)
     await kube.delete(holder)
-    while (found := await kube.get(type(holder), holder.key)) and found.uid == holder.uid:
-        try:
-            await kube.set_finalizers(found, remove=[finalizer])
-            return
-        except ApiError as error:
-            if not error.outdated:
-                raise
+    await until_applied(kube, holder, lambda found: kube.set_finalizers(found, remove=[finalizer]))

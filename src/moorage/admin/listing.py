@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
+from moorage.admin import liveness
 from moorage.admin.survey import Row, Survey
 from moorage.kube.client import ApiError, Kube, Selector
 from moorage.kube.core import Pod
@@ -52,8 +53,8 @@ class SnapshotRow(Row, frozen=True, kw_only=True):
     restores: list[str]  # the claims that were made from it, or are waiting to be
 
 
-def pools(survey: Survey) -> list[PoolRow]:
-    rows = []
+async def pools(survey: Survey) -> list[PoolRow]:
+    rows, stopped = [], await liveness.stopped_agents(survey)
     for node in sorted(node.name for node in survey.nodes):
         if (report := survey.reports.named(node)) is None:
             rows.append(PoolRow(node=node, message="No agent has reported."))
@@ -70,8 +71,10 @@ def pools(survey: Survey) -> list[PoolRow]:
                     volumes=len(pool.volumes),
                     snapshots=len(pool.snapshots),
                     orphans=len(pool.orphans),
-                    healthy=pool.healthy,
-                    message=" ".join(filter(None, (pool.message, report.status.message))),
+                    healthy=pool.healthy and node not in stopped,
+                    message=" ".join(
+                        filter(None, (stopped.get(node), pool.message, report.status.message))
+                    ),
                 )
                 for pool in report.status.pools
             ]
@@ -137,12 +140,17 @@ def snapshots(survey: Survey, namespace: str, node: str) -> list[SnapshotRow]:
 
 
 async def pods_by_claim(kube: Kube, namespace: str) -> defaultdict[Key, list[str]]:
-    """The pods that hold each claim on some node."""
+    """The names of the pods that hold each claim on some node."""
+    users = await users_by_claim(kube, namespace)
+    return defaultdict(list, {key: [pod.name for pod in pods] for key, pods in users.items()})
+
+
+async def users_by_claim(kube: Kube, namespace: str) -> defaultdict[Key, list[Pod]]:
     pods, _ = await kube.list(Pod, Selector(fields="spec.nodeName!=", namespace=namespace))
     users = defaultdict(list)
     for pod in pods:
         for key in pod.claim_keys():
-            users[key].append(pod.name)
+            users[key].append(pod)
     return users
 
 

@@ -20,7 +20,8 @@ def volume(
     access_modes: Sequence[str] = ("ReadWriteOnce",),
 ) -> Body:
     label = names.node_label(orphan.node)
-    here = {"key": names.NODE_LABEL, "operator": "In", "values": [label]}
+    source = {"driver": names.DRIVER, "volumeHandle": orphan.id, "fsType": orphan.filesystem}
+    attributes = {names.STORAGE_ID: orphan.storage_id} if orphan.storage_id else None
     name = _object_name(orphan)
     # Another node may have made a volume for the same claim, and so have the PV of that name.
     if survey.volumes.named(name):
@@ -35,14 +36,19 @@ def volume(
             "accessModes": list(access_modes),
             "capacity": {"storage": exact_size(orphan.size_bytes)},
             "claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **claim},
-            "csi": {"driver": names.DRIVER, "volumeHandle": orphan.id, "fsType": orphan.filesystem},
+            "csi": {**source, "volumeAttributes": attributes},
             "mountOptions": storage_class.mount_options if storage_class else (),
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+            "nodeAffinity": affinity(label),
             "persistentVolumeReclaimPolicy": policy,
             "storageClassName": storage_class.name if storage_class else "",
             "volumeMode": mode(orphan),
         },
     }
+
+
+def affinity(node_label: str) -> Body:
+    here = {"key": names.NODE_LABEL, "operator": "In", "values": [node_label]}
+    return {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}}
 
 
 def content(orphan: OrphanRow, snapshot: Body, policy: str) -> Body:

@@ -1,8 +1,9 @@
 """What is on a disk and has no owner: no object at all, or a PV that was released and retained."""
 
 from moorage import names
-from moorage.admin.survey import Row, Survey, handle_of, node_label
-from moorage.errors import Conflict, NotFound
+from moorage.admin import whereabouts
+from moorage.admin.survey import Row, Survey, handle_of, node_label, storage_id_of
+from moorage.errors import Conflict, NotFound, WrongState
 from moorage.kube.admission import volume_name
 from moorage.kube.objects import Reference
 from moorage.kube.snapshots import Content
@@ -22,6 +23,9 @@ class OrphanRow(Row, frozen=True, kw_only=True):
     claim: str
     created: str
     released: bool = False  # it still has its PV, of this name
+    left_claim: bool = False  # its PV had been released from that claim, or still is
+    without_data: bool = False  # only its record is there
+    storage_id: str = ""
 
 
 def find(survey: Survey) -> list[OrphanRow]:
@@ -36,6 +40,12 @@ def pick(survey: Survey, name: str, node: str) -> OrphanRow:
     if len(found) > 1:
         nodes = " and ".join(one.node for one in found)
         raise Conflict(f"There is a {name} on each of {nodes}. Choose with --node.")
+    for one in whereabouts.moved(survey):
+        if (one.node, one.orphan.id) == (found[0].node, found[0].id):
+            raise WrongState(
+                f"{name} belongs to {whereabouts.describe([one.holder])}, whose disk has moved "
+                f"from {one.old_node}. Run `moorage recover` first."
+            )
     return found[0]
 
 
@@ -57,6 +67,9 @@ def _without_object(survey: Survey) -> list[OrphanRow]:
             namespace=orphan.claim_namespace,
             claim=orphan.claim_name,
             created=orphan.created,
+            left_claim=orphan.released,
+            without_data=name_in(orphan.id) in pool.without_data,
+            storage_id=orphan.storage_id,
         )
         for report in survey.reports
         for pool in report.status.pools
@@ -78,11 +91,15 @@ def _released(survey: Survey) -> list[OrphanRow]:
             filesystem=volume.spec.csi.fs_type,
             namespace=(volume.spec.claim_ref or Reference()).namespace,
             claim=(volume.spec.claim_ref or Reference()).name,
-            created=volume.metadata.creation_timestamp or "",
+            created=home.report.retained.get(name_in(handle_of(volume)), ""),
             released=True,
+            left_claim=True,
+            without_data=not whereabouts.has_data(survey, volume),
+            storage_id=storage_id_of(volume),
         )
         for volume in survey.own_volumes()
         if volume.status.phase == "Released" and not volume.deleting
         if volume.spec.persistent_volume_reclaim_policy == "Retain"
+        if volume.spec.claim_ref and volume.spec.claim_ref.uid  # or it has just been reserved
         if (home := survey.home(volume)).report
     ]

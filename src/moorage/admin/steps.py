@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from moorage.errors import Unavailable
-from moorage.kube.client import Kube
+from moorage.kube.client import ApiError, Kube
 from moorage.kube.objects import Object
 
 _PATIENCE_SECONDS = 120
@@ -27,9 +27,25 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)  # what is left undone, and why
 
+    def __add__(self, other: "Plan") -> "Plan":
+        return Plan(self.steps + other.steps, list(dict.fromkeys(self.refusals + other.refusals)))
+
     @property
     def descriptions(self) -> list[str]:
         return [step.description for step in self.steps]
+
+
+async def until_applied(
+    kube: Kube, target: _Kind, change: Callable[[_Kind], Awaitable[object]]
+) -> None:
+    """Change the object as it is now, and again if somebody else was quicker. It may be gone."""
+    while (found := await kube.get(type(target), target.key)) and found.uid == target.uid:
+        try:
+            await change(found)
+            return
+        except ApiError as error:
+            if not error.outdated:
+                raise
 
 
 async def wait_for(

@@ -61,6 +61,17 @@ class Survey(MoorageView):
     def own_contents(self) -> list[Content]:
         return [content for content in self.contents if content.spec.driver == names.DRIVER]
 
+    def pools(self) -> list[tuple[str, PoolReport]]:
+        """Each with its node. The report of a node that has left lingers for a moment."""
+        reports = (one for one in self.reports if self.nodes.named(one.name))
+        found = ((report.name, pool) for report in reports for pool in report.status.pools)
+        return sorted(found, key=lambda pair: (pair[0], pair[1].name))
+
+    def pool(self, node: str, name: str) -> PoolReport | None:
+        report = self.reports.named(node)
+        pools = report.status.pools if report else ()
+        return next((pool for pool in pools if pool.name == name), None)
+
     def home(self, holder: PersistentVolume | Content) -> Home:
         label, handle = node_label(holder), handle_of(holder)
         node = next((one.name for one in self.nodes_by_label[label]), label)
@@ -68,7 +79,14 @@ class Survey(MoorageView):
         for pool in report.status.pools if report else ():
             if name in pool.volumes or name in pool.snapshots:
                 return Home(node, pool.name, pool)
-        return Home(node, pool_in(handle), None)
+        # Its handle has the name that its pool had then.
+        named = pool_in(handle)
+        heirs = [
+            pool
+            for pool in (report.status.pools if report else ())
+            if named in pool.former_names and (not pool.healthy or not self.pool(node, named))
+        ]
+        return Home(node, heirs[0].name if heirs else named, None)
 
     async def is_led_by(self, lease: str) -> bool:
         """Whether anybody holds a lease of this name, in any namespace."""
@@ -81,6 +99,11 @@ class Survey(MoorageView):
 
 def node_label(routed: Object) -> str:
     return routed.labels.get(names.NODE_LABEL, "")
+
+
+def storage_id_of(holder: PersistentVolume | Content) -> str:
+    """Empty if the object doesn't say."""
+    return ""
 
 
 def handle_of(holder: PersistentVolume | Content) -> str:

@@ -54,6 +54,7 @@ _look(looking.doctor)
 app.add_typer(repairing.orphans_app, name="orphans", rich_help_panel="Repair")
 _repair(repairing.recover)
 _repair(repairing.forget_node)
+_repair(repairing.forget_pool)
 app.command(rich_help_panel="Try it")(demo.demo)
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try it")
 for _name, _summary in DAEMONS.items():

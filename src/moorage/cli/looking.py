@@ -30,7 +30,7 @@ def status(
     """Show each node's pools, with their use and health."""
 
     async def find(survey: Survey) -> list[listing.PoolRow]:
-        return [row for row in listing.pools(survey) if node in ("", row.node)]
+        return [row for row in await listing.pools(survey) if node in ("", row.node)]
 
     def cells(row: listing.PoolRow) -> list[printing.Cell]:
         if not row.pool:

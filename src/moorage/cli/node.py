@@ -37,7 +37,7 @@ from moorage.waiting import forever, run_together
 
 log = logging.getLogger(__name__)
 
-# Mounts must work while the API is down, so pools with no nodeSelector wait no longer than this.
+# Mounts must work while the API is down, so the pools that can open wait no longer than this.
 _LABEL_PATIENCE_SECONDS = 5
 
 
@@ -93,18 +93,18 @@ class _NodeDaemon:
         self._registrar = Registrar(
             names.DRIVER, self._socket, self._kubelet_dir / "plugins_registry"
         )
-        self._store = Store(self._kubelet_dir)
+        self._store = Store(self._kubelet_dir, self._name, lambda: self._agent.named_handles())
         self._labels: Mapping[str, str] = {}
         self._reloader = Reloader(options.pools, self._store, lambda: self._labels)
         self._kube = Kube(options.kubeconfig, options.namespace)
         self._nodes = Informer(self._kube, Node, Selector(fields=f"metadata.name={self._name}"))
         self._nodes.on_object(self._keep_labels)
         examine = functools.partial(host_checks.examine, self._kubelet_dir)
-        self._agent = Agent(self._kube, self._name, self._nodes, examine)
+        self._agent: Agent = Agent(self._kube, self._name, self._nodes, examine)
 
     async def run(self) -> None:
         serving = web.serve(self._options.http_endpoint, probes.routes(self._unready))
-        await run_together(serving, self._nodes.run(), self._serve())
+        await run_together(serving, self._nodes.run(), self._agent.watch(), self._serve())
 
     def _keep_labels(self, node: Node) -> None:
         """They outlast the Node, so that deleting it takes no pool away."""
@@ -117,9 +117,11 @@ class _NodeDaemon:
 
     async def _serve(self) -> None:
         try:
-            await asyncio.wait_for(self._nodes.synced.wait(), _LABEL_PATIENCE_SECONDS)
+            await asyncio.wait_for(self._agent.wait_until_synced(), _LABEL_PATIENCE_SECONDS)
         except TimeoutError:
-            log.warning("The node's labels are unknown, so pools with a nodeSelector must wait.")
+            log.warning(
+                "The API server is unread, so new pools and those with selectors must wait."
+            )
         await self._reloader.start()
         receiver, sending = self._copies()
         async with serving_driver(

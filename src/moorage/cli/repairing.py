@@ -1,7 +1,7 @@
-"""The admin commands that change things: `orphans`, `recover` and `forget-node`."""
+"""The admin commands that change things: `orphans`, `recover` and the two `forget`s."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from moorage import names
-from moorage.admin import adoption, disposal, forgetting, orphans
+from moorage.admin import adoption, disposal, forgetting, orphans, rehoming
 from moorage.admin.steps import Plan
 from moorage.admin.survey import Survey
 from moorage.cli import admin_flags as flags
@@ -17,6 +17,7 @@ from moorage.cli import printing
 from moorage.cli.admin_flags import Format
 from moorage.errors import Invalid, WrongState
 from moorage.kube.objects import Key
+from moorage.parameters import POOL_NAME
 from moorage.quantity import human_size
 
 orphans_app = typer.Typer()
@@ -91,7 +92,7 @@ def adopt(
 ) -> None:
     """Reserve a volume for a claim, or give a snapshot a VolumeSnapshot."""
 
-    def plan(survey: Survey) -> Plan:
+    async def plan(survey: Survey) -> Plan:
         orphan = orphans.pick(survey, name, node)
         key = Key(namespace or orphan.namespace, owner or orphan.claim)
         if not all(key) or "/" in key.name:
@@ -115,7 +116,7 @@ def delete(
 ) -> None:
     """Destroy orphans and their data."""
 
-    def plan(survey: Survey) -> Plan:
+    async def plan(survey: Survey) -> Plan:
         picked = [orphans.pick(survey, name, node) for name in dict.fromkeys(chosen)]
         return Plan([disposal.delete(survey, orphan) for orphan in picked])
 
@@ -135,13 +136,14 @@ def recover(
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
 ) -> None:
-    """Rebuild PVs from the disks, each reserved for its claim's name. Run it before the apps."""
+    """Rebuild PVs from the disks: after the cluster's state was lost, or a disk has moved."""
 
-    def plan(survey: Survey) -> Plan:
+    async def plan(survey: Survey) -> Plan:
         if not skip_unread:
             adoption.require_every_pool(survey)
         only = "" if everywhere else namespace or ""
-        return adoption.recover(survey, only, adoption.Terms(storage_class, access_mode))
+        terms = adoption.Terms(storage_class, access_mode)
+        return await rehoming.rehome(survey, only) + adoption.recover(survey, only, terms)
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
 
@@ -156,14 +158,35 @@ def forget_node(
 ) -> None:
     """Delete the claims, PVs and snapshots of a node that is gone for good."""
 
-    def plan(survey: Survey) -> Plan:
-        return forgetting.forget(survey, names.check_node_name(node))
+    async def plan(survey: Survey) -> Plan:
+        return forgetting.forget_node(survey, names.check_node_name(node))
+
+    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
+
+
+def forget_pool(
+    pool: Annotated[
+        str, typer.Argument(metavar="NODE/POOL", help="A pool that has lost its disk, or one.")
+    ],
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Give up a pool's disk that is gone for good, with the claims and snapshots that it held."""
+    node, _, name = pool.partition("/")
+    if not node or not POOL_NAME.fullmatch(name):
+        raise Invalid(f"{pool!r} names no pool. Write NODE/POOL, as `moorage status` shows them.")
+
+    async def plan(survey: Survey) -> Plan:
+        return await forgetting.forget_pool(survey, node, name)
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
 
 
 def _carry_out(
-    make_plan: Callable[[Survey], Plan],
+    make_plan: Callable[[Survey], Awaitable[Plan]],
     kubeconfig: Path | None,
     context: str | None,
     output: Format,
@@ -175,14 +198,14 @@ def _carry_out(
     people = sys.stdout if output is Format.TABLE else sys.stderr
 
     async def show(survey: Survey) -> Plan:
-        plan = make_plan(survey)
+        plan = await make_plan(survey)
         lines = map(printing.plain, plan.descriptions or ["There is nothing to do."])
         print(*lines, sep="\n", file=people, flush=True)
         return plan
 
     async def do(survey: Survey) -> None:
         # The question may have stood for hours, and the answer was about what it showed.
-        if (fresh := make_plan(survey)).descriptions != plan.descriptions:
+        if (fresh := await make_plan(survey)).descriptions != plan.descriptions:
             raise WrongState("The cluster changed meanwhile, so nothing was done. Run this again.")
         for step in fresh.steps:
             await step.take()

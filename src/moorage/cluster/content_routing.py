@@ -19,7 +19,7 @@ def labels_for(view: View, volume: PersistentVolume) -> dict[str, str]:
     """The labels of a content that is taken from this volume, or none if its node is unknown."""
     if isinstance(view, MoorageView):
         label = volume.labels.get(names.NODE_LABEL)
-        return _moorage_labels(label) if label else {}
+        return node_labels(label) if label else {}
     if volume.spec.node_affinity.required is None:
         return {}
     nodes = sorted(
@@ -30,7 +30,8 @@ def labels_for(view: View, volume: PersistentVolume) -> dict[str, str]:
     )
 
 
-def _moorage_labels(label: str) -> dict[str, str]:
+def node_labels(label: str) -> dict[str, str]:
+    """The labels of a content of Moorage's, given its node's."""
     # Upstream's label holds the node's own name, so a shortened one has no value for it.
     return {names.NODE_LABEL: label} | (
         {} if names.is_shortened(label) else {snapshots.MANAGED_BY: label}
@@ -72,7 +73,7 @@ class ContentRouter:
         handle = source.snapshot_handle or content.status.snapshot_handle
         if isinstance(view, MoorageView):
             holders = view.reports_by_snapshot[name_in(handle)]
-            return _moorage_labels(names.node_label(holders[0].name)) if len(holders) == 1 else {}
+            return node_labels(names.node_label(holders[0].name)) if len(holders) == 1 else {}
         # Another driver's snapshot can be found only through the content that it was taken for.
         twins = (one for one in view.contents if handle and one.status.snapshot_handle == handle)
         nodes = {twin.labels.get(snapshots.MANAGED_BY, "") for twin in twins} - {""}

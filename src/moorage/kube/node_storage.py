@@ -15,6 +15,8 @@ class Orphan(Part, frozen=True):
     filesystem: str = ""  # empty for raw block
     claim_namespace: str = ""
     claim_name: str = ""
+    released: bool = False  # its PV had left that claim
+    storage_id: str = ""
 
 
 class Finding(Part, frozen=True):
@@ -40,6 +42,11 @@ class PoolReport(Part, frozen=True):
     volumes: tuple[str, ...] = ()
     snapshots: tuple[str, ...] = ()
     orphans: tuple[Orphan, ...] = ()
+    storage_ids: tuple[str, ...] = ()  # the identities of the storage that holds anything
+    without_data: tuple[str, ...] = ()  # of the volumes and snapshots above
+    retained: dict[str, str] = {}  # when each volume that has a Retain PV was made, by its name
+    former_names: tuple[str, ...] = ()  # the other pools' names in its volumes' handles
+    forget_token: str = ""
 
     @property
     def room(self) -> Room:

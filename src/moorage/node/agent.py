@@ -1,25 +1,29 @@
-"""A Moorage node's reconcilers. They watch only what carries the node's label, and the classes."""
+"""A Moorage node's reconcilers. They watch what carries its label, its pods, and the classes."""
 
 from moorage import names
 from moorage.csi.client import DriverClient
 from moorage.kube.client import Kube, Selector
-from moorage.kube.core import Node
+from moorage.kube.core import Node, Pod
 from moorage.kube.events import Recorder
-from moorage.kube.informer import Informer, run_when_synced
+from moorage.kube.informer import Informer
 from moorage.kube.node_storage import CopyEndpoint, NodeStorage
 from moorage.kube.objects import OwnerReference
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 from moorage.node import capacity, pool_metrics
+from moorage.node.claim_lookup import ClaimLookup
 from moorage.node.context import Context, Driver
+from moorage.node.heartbeat import Heartbeat
 from moorage.node.inventory import Inventory
 from moorage.node.loans import Loans
+from moorage.node.ownership import Ownership
 from moorage.node.provisioner import Provisioner
 from moorage.node.reclaimer import Reclaimer
 from moorage.node.reporter import Examine, Reporter
 from moorage.node.resizer import Resizer
 from moorage.node.snapshotter import Snapshotter
 from moorage.node.sweeper import Sweeper
+from moorage.node.thawer import Thawer
 from moorage.node.volume_maker import VolumeMaker
 from moorage.waiting import KeyedLocks, Lull, run_together
 
@@ -38,8 +42,40 @@ class Agent:
         self._reports = Informer(kube, NodeStorage, Selector(fields=f"metadata.name={node}"))
         self._capacity_labels = capacity.own_labels(names.DRIVER, node)
         self._capacities = capacity.informer(kube, self._capacity_labels)
+        self._pods = Informer(kube, Pod, Selector(fields=f"spec.nodeName={node}"))
+        self._needed = (
+            *(self._claims, self._volumes, self._contents),
+            *(self._classes, self._reports, self._capacities),
+        )
         self._lull = Lull()  # in the making and binding of volumes
         self._volumes.on_object(lambda _: self._lull.disturb())
+
+    async def watch(self) -> None:
+        """Keep the caches. It starts before the driver, whose pools ask for `named_handles`."""
+        await run_together(*(informer.run() for informer in (*self._needed, self._pods)))
+
+    async def wait_until_synced(self) -> None:
+        for informer in (self._nodes, *self._needed):
+            await informer.synced.wait()
+
+    def named_handles(self) -> frozenset[str] | None:
+        """What this node's PVs and snapshot contents name, once known. Any thread may ask."""
+        if not (self._volumes.synced.is_set() and self._contents.synced.is_set()):
+            return None
+        # One that is retained and being deleted asks nothing more of the node.
+        handles = [
+            volume.spec.csi.volume_handle
+            for volume in self._volumes
+            if volume.spec.csi.driver == names.DRIVER and self._is_here(volume)
+            if not volume.deleting or volume.spec.persistent_volume_reclaim_policy == "Delete"
+        ]
+        handles += [
+            content.status.snapshot_handle
+            for content in self._contents
+            if content.spec.driver == names.DRIVER
+            if not content.deleting or content.spec.deletion_policy == "Delete"
+        ]
+        return frozenset(filter(None, handles))
 
     async def run(self, client: DriverClient, capacity_owner: OwnerReference | None) -> None:
         events = Recorder(self._kube, "moorage-node", self._node, self._lull)
@@ -53,23 +89,14 @@ class Agent:
             self._volumes,
             self._classes,
         )
-        informers = (
-            self._claims,
-            self._volumes,
-            self._contents,
-            self._classes,
-            self._reports,
-            self._capacities,
-        )
         stock.on_change(lambda: pool_metrics.export(self._node, stock.report))
-        reconciling = run_when_synced(
-            informers, lambda: self._reconcile(context, stock, capacity_owner)
-        )
+        reconciling = self._reconcile(context, stock, capacity_owner)
         await run_together(events.run(), stock.run(), reconciling)
 
     async def _reconcile(
         self, context: Context, stock: Inventory, capacity_owner: OwnerReference | None
     ) -> None:
+        await self.wait_until_synced()
         await stock.ready.wait()
         maker, locks = VolumeMaker(context), KeyedLocks()
         segment = frozenset(context.driver.topology.items())
@@ -84,10 +111,12 @@ class Agent:
         stock.on_change(publisher.refresh)
         stock.on_change(resizer.space_changed)
         self._nodes.on_change(lambda old, new: None if old and new else publisher.refresh())
+        ownership = Ownership(context, stock, self._is_here)
+        claims = ClaimLookup(self._kube, self._node)
         queues = (
             Provisioner(context, maker, locks).queue,
             Sweeper(context, stock, maker, locks, self._lull).queue,
-            Reclaimer(context, self._is_here).queue,
+            Reclaimer(context, self._is_here, claim_naming=claims.naming).queue,
             Reporter(
                 context,
                 stock,
@@ -96,7 +125,11 @@ class Agent:
                 self._contents,
                 self._examine,
                 self.copies,
+                ownership.departed,
             ).queue,
+            Heartbeat(context, self._nodes).queue,
+            Thawer(context, self._pods).queue,
+            ownership.queue,
             Snapshotter(context, self._contents).queue,
             Loans(context, stock).queue,
             publisher.queue,

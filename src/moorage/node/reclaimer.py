@@ -1,7 +1,7 @@
 """Deletes a released volume under Delete and keeps it under Retain, in any order of deletion."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
 from moorage import names
@@ -18,6 +18,8 @@ from moorage.node.context import Context
 log = logging.getLogger(__name__)
 
 _FINALIZER = names.PROVISIONER_FINALIZER
+# Polled, because a claim that names a PV without being bound to it isn't routed to its node.
+_CLAIM_POLL_SECONDS = 2
 
 
 class Step(Enum):
@@ -41,18 +43,34 @@ def next_step(volume: PersistentVolume) -> Step:
     return Step.LET_GO if volume.deleting else Step.NOTHING
 
 
+def _checked_step(volume: PersistentVolume) -> Step:
+    """The phase lags behind the spec, where a claimRef with no UID is a reservation."""
+    step, reference = next_step(volume), volume.spec.claim_ref
+    return Step.NOTHING if step is Step.DELETE and not (reference and reference.uid) else step
+
+
+def _awaits(claim: Claim, reference: Reference) -> bool:
+    """Kubernetes also releases a PV whose claim lives on, once that is bound to another."""
+    return claim.uid == reference.uid and not claim.spec.volume_name
+
+
 class Reclaimer:
     def __init__(
         self,
         context: Context,
         is_here: Callable[[PersistentVolume], bool],
         is_attached: Callable[[PersistentVolume], bool] = lambda volume: False,
+        claim_naming: Callable[[str], Awaitable[Key | None]] | None = None,
     ) -> None:
+        """`claim_naming` finds a claim by its volumeName, where the cache doesn't hold them all."""
         self.queue = WorkQueue(
             "volumes", self._reconcile, context.pace, lambda key: context.lane_of_volume(key.name)
         )
         self._context, self._is_here, self._is_attached = context, is_here, is_attached
         self._by_handle = context.volumes.index(lambda volume: filter(None, [self._handle(volume)]))
+        self._claims_by_volume = context.claims.index(lambda claim: [claim.spec.volume_name])
+        self._claim_naming = claim_naming
+        self._kept_for: dict[str, Key] = {}  # by the PV's name
         context.volumes.on_object(self.consider)
 
     def consider(self, volume: PersistentVolume) -> None:
@@ -72,15 +90,25 @@ class Reclaimer:
             notes.get(names.PROVISIONED_BY, volume.spec.csi.driver),
             notes.get(migration.MIGRATED_TO),
         )
-        return next_step(volume) if self._context.driver.name in owners else Step.NOTHING
+        return _checked_step(volume) if self._context.driver.name in owners else Step.NOTHING
 
-    async def _reconcile(self, key: Key) -> None:
-        kube = self._context.kube
-        if self._step(self._context.volumes.get(key)) is Step.NOTHING:
-            return
-        # Read live: an admin may have changed the policy to Retain a moment ago.
+    async def _reconcile(self, key: Key) -> float | None:
+        kube, cached = self._context.kube, self._context.volumes.get(key)
+        kept_for = self._kept_for.pop(key.name, None)
+        if cached is None or (step := self._step(cached)) is Step.NOTHING:
+            return None
+        if step is Step.DELETE and (claim := await self._wanted_by(cached, kept_for)):
+            self._kept_for[key.name] = claim
+            message = (
+                f"The volume is kept, because the claim {claim} names this PV. To bind them, "
+                "set the PV's claimRef to that claim, with no uid. Or delete the claim."
+            )
+            self._context.events.warning(cached, "VolumeFailedDelete", message)
+            return _CLAIM_POLL_SECONDS
+        # Read live, and last: an admin may have changed the policy or the claim a moment ago.
         if (volume := await kube.get(PersistentVolume, key)) is None:
-            return
+            return None
+        unchanged = step is Step.DELETE and (volume.uid, volume.spec) == (cached.uid, cached.spec)
         match self._step(volume):
             case Step.PROTECT:
                 await kube.set_finalizers(volume, add=[_FINALIZER])
@@ -88,8 +116,20 @@ class Reclaimer:
                 await kube.set_finalizers(volume, remove=[_FINALIZER])
             case Step.LET_GO if not await self._about_to_be_released(volume):
                 await kube.set_finalizers(volume, remove=[_FINALIZER])
-            case Step.DELETE if not self._is_attached(volume):
+            case Step.DELETE if unchanged and not self._is_attached(volume):
                 await self._delete(volume)
+        return None
+
+    async def _wanted_by(self, volume: PersistentVolume, suspect: Key | None) -> Key | None:
+        """A live claim that the PV is being bound to, or that asks for it by name."""
+        reference = volume.spec.claim_ref
+        assert reference
+        cached = (claim.key for claim in self._claims_by_volume[volume.name])
+        for key in dict.fromkeys(filter(None, (suspect, reference.key, *cached))):
+            claim = await self._context.kube.get(Claim, key) if all(key) else None
+            if claim and (claim.spec.volume_name == volume.name or _awaits(claim, reference)):
+                return key
+        return await self._claim_naming(volume.name) if self._claim_naming else None
 
     async def _about_to_be_released(self, volume: PersistentVolume) -> bool:
         reference = volume.spec.claim_ref
@@ -101,7 +141,7 @@ class Reclaimer:
     async def _delete(self, volume: PersistentVolume) -> None:
         context, handle = self._context, self._handle(volume)
         for other in self._by_handle[handle]:
-            if other.uid != volume.uid and next_step(other) is not Step.DELETE:
+            if other.uid != volume.uid and _checked_step(other) is not Step.DELETE:
                 message = f"The volume is kept, because the PV {other.name} names it too."
                 context.events.warning(volume, "VolumeFailedDelete", message)
                 return

@@ -24,6 +24,7 @@ from moorage.kube.node_storage import (
 from moorage.kube.objects import Object
 from moorage.kube.queue import WorkQueue
 from moorage.kube.snapshots import Content
+from moorage.kube.storage import PersistentVolume
 from moorage.kube.timestamps import timestamp
 from moorage.node.context import Context
 from moorage.node.inventory import Inventory
@@ -38,9 +39,15 @@ _ORPHAN_SECONDS = 1
 
 
 def describe(
-    report: inventory.Report, named: Collection[str], findings: tuple[Finding, ...]
+    report: inventory.Report,
+    named: Collection[str],
+    findings: tuple[Finding, ...],
+    retained: Collection[str] = (),
 ) -> NodeStorageStatus:
-    """`named` holds the names of the volumes and snapshots that have an object."""
+    """`named` holds the names of the volumes and snapshots that have an object.
+
+    `retained` holds the handles in the PVs that are Retain.
+    """
     pools = tuple(
         PoolReport(
             name=pool.name,
@@ -56,6 +63,11 @@ def describe(
             volumes=tuple(sorted(volume.name for volume in pool.volumes)),
             snapshots=tuple(sorted(snapshot.name for snapshot in pool.snapshots)),
             orphans=_orphans(pool, named),
+            storage_ids=tuple(sorted({one.storage_id for one in _held(pool)} - {""})),
+            without_data=tuple(sorted(one.name for one in _held(pool) if one.without_data)),
+            retained={one.name: _created(one) for one in pool.volumes if one.id in retained},
+            former_names=tuple(pool.former_names),
+            forget_token=pool.forget_token,
         )
         for pool in report.pools
     )
@@ -68,6 +80,14 @@ def describe(
     return NodeStorageStatus(pools, report.complaint, summary, findings)
 
 
+def _held(pool: inventory.Pool) -> tuple[inventory.Volume, ...]:
+    return *pool.volumes, *pool.snapshots
+
+
+def _created(volume: inventory.Volume) -> str:
+    return timestamp(volume.created // 10**9)
+
+
 def _orphans(pool: inventory.Pool, named: Collection[str]) -> tuple[Orphan, ...]:
     # A claim's volume that was never delivered is about to get its PV, or is the sweeper's.
     kept = [(one, False) for one in pool.volumes if one.delivered or not one.claim_name]
@@ -76,15 +96,21 @@ def _orphans(pool: inventory.Pool, named: Collection[str]) -> tuple[Orphan, ...]
         Orphan(
             id=one.id,
             size_bytes=one.size_bytes,
-            created=timestamp(one.created // 10**9),
+            created=_created(one),
             snapshot=snapshot,
             filesystem=one.filesystem,
             claim_namespace=one.claim_namespace,
             claim_name=one.claim_name,
+            released=one.released,
+            storage_id=one.storage_id,
         )
         for one, snapshot in sorted(kept, key=lambda pair: pair[0].id)
         if one.ready and one.name not in named
     )
+
+
+def _is_retained(volume: PersistentVolume) -> bool:
+    return volume.spec.persistent_volume_reclaim_policy == "Retain"
 
 
 class Reporter:
@@ -97,7 +123,10 @@ class Reporter:
         contents: Informer[Content],
         examine: Examine,
         copies: CopyEndpoint | None,
+        unsettled: Collection[str] = (),
     ) -> None:
+        """`unsettled` holds the handles whose records are about to change. It may change itself."""
+        self._unsettled = unsettled
         self.queue = WorkQueue("reporting", self._reconcile, context.pace)
         self._context, self._stock, self._nodes, self._reports = context, stock, nodes, reports
         self._contents, self._examine, self._copies = contents, examine, copies
@@ -109,21 +138,30 @@ class Reporter:
         reports.on_object(lambda _: self.queue.add(context.node))
         context.classes.on_object(lambda _: self.queue.add(context.node))
         context.volumes.on_change(self._object_changed)
+        context.volumes.on_change(self._policy_changed)
         contents.on_change(self._object_changed)
 
     def _object_changed(self, old: Object | None, new: Object | None) -> None:
         if old is None or new is None:
             self.queue.add_after(self._context.node, _ORPHAN_SECONDS)
 
+    def _policy_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if old and new and _is_retained(old) != _is_retained(new):
+            self.queue.add(self._context.node)
+
     async def _reconcile(self, name: str) -> float | None:
         # While the Node is gone the controller removes our reports, and we mustn't fight it.
         if (node := self._nodes.named(name)) is None:
             return None
         findings = await self._current_findings()
-        kube, status = self._context.kube, describe(self._stock.report, self._named(), findings)
+        kube, volumes = self._context.kube, self._context.volumes
+        retained = {volume.spec.csi.volume_handle for volume in filter(_is_retained, volumes)}
+        status = describe(self._stock.report, self._named(), findings, retained)
         status = msgspec.structs.replace(status, copies=self._copies)
         self._warn(node, status)
         existing = self._reports.named(name)
+        if existing:
+            await self._pass_on_orders(existing, status)
         if existing is None:
             body = {"metadata": {"name": name}, "status": status}
             await self._reports.catch_up(await kube.create(NodeStorage, body))
@@ -131,6 +169,14 @@ class Reporter:
             whole = msgspec.structs.asdict(status)
             await self._reports.catch_up(await kube.patch(existing, {"status": whole}))
         return self._examine_at - time.monotonic()
+
+    async def _pass_on_orders(self, report: NodeStorage, status: NodeStorageStatus) -> None:
+        """`moorage forget-pool` hands a pool's token back, in an annotation."""
+        for pool in status.pools:
+            token = report.annotations.get(names.FORGET_PREFIX + pool.name)
+            if token and token == pool.forget_token:
+                request = inventory.ForgetRequest(pool=pool.name, token=token)
+                await self._context.driver.client.forget(request)
 
     async def _current_findings(self) -> tuple[Finding, ...]:
         needs = {pool.type for pool in self._stock.report.pools}, self._filesystems()
@@ -145,7 +191,7 @@ class Reporter:
             # One that is being taken is on the disk before its handle is in the content.
             taken = f"snapshot-{content.spec.volume_snapshot_ref.uid}"
             handles.append(content.spec.source.snapshot_handle or taken)
-        return set(map(names.name_in, handles))
+        return set(map(names.name_in, (*handles, *self._unsettled)))
 
     def _filesystems(self) -> set[str]:
         found = set()

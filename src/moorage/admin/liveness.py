@@ -1,0 +1,57 @@
+"""Which nodes' reports are out of date, because their agents have stopped."""
+
+from moorage import names
+from moorage.admin.kinds import AgentPod
+from moorage.admin.survey import Survey
+from moorage.kube.client import ApiError, Selector
+from moorage.kube.core import Lease, Node
+from moorage.kube.timestamps import age
+
+_AGENTS = Selector(labels="app.kubernetes.io/name=moorage,app.kubernetes.io/component=node")
+_KUBELET_LEASES = Selector(namespace="kube-node-lease")
+_DOWN_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
+
+
+async def agent_pods(survey: Survey) -> dict[str, AgentPod]:
+    """By node. An agent need not run in a pod."""
+    return {pod.spec.node_name: pod for pod in (await survey.kube.list(AgentPod, _AGENTS))[0]}
+
+
+async def stopped_agents(survey: Survey) -> dict[str, str]:
+    """The nodes that have a report and no live agent, each with a sentence that says so."""
+    pods = await agent_pods(survey)
+    agents = await _leases(survey, Selector(labels=names.NODE_LABEL))
+    kubelets = await _leases(survey, _KUBELET_LEASES)
+    found = {}
+    for node in survey.nodes:
+        lease = agents.get(names.agent_lease(node.name))
+        reason = why_stopped(node, pods.get(node.name), lease, kubelets.get(node.name))
+        if reason and survey.reports.named(node.name):
+            found[node.name] = reason
+    return found
+
+
+def why_stopped(
+    node: Node, pod: AgentPod | None, lease: Lease | None, kubelet: Lease | None
+) -> str:
+    if pod and not pod.ready:
+        return "Its agent is not ready."
+    down = any(taint.key in _DOWN_TAINTS for taint in node.spec.taints)
+    if lease is None or (pod and lease.spec.holder_identity != pod.name):  # an older agent
+        return "Its node is not Ready." if down else ""
+    # Kubelet's Lease is written by the same clock, which this machine's may differ from.
+    skew = age(kubelet.spec.renew_time) if kubelet and not down else 0
+    if age(lease.spec.renew_time) - skew > lease.spec.lease_duration_seconds:
+        return f"Its agent was last heard from at {(lease.spec.renew_time or '')[:19]}Z."
+    return ""
+
+
+async def _leases(survey: Survey, selector: Selector) -> dict[str, Lease]:
+    try:
+        leases, _ = await survey.kube.list(Lease, selector)
+    except ApiError as error:
+        if error.code != 403:  # the pods still tell someone who may not list Leases
+            raise
+        return {}
+    leases.sort(key=lambda lease: lease.spec.renew_time or "")
+    return {lease.name: lease for lease in leases}

@@ -1,0 +1,77 @@
+"""`doctor`'s checks that the cluster's PVs and snapshots agree with the disks."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from moorage.admin import orphans, whereabouts
+from moorage.admin.survey import Survey
+from moorage.admin.whereabouts import Holder
+from moorage.kube.node_storage import Finding
+from moorage.kube.storage import PersistentVolume
+
+_TOPIC = "volumes"
+# A node reports a new volume a second or two after it has posted the PV.
+_REPORT_SECONDS = 3
+
+
+async def examine(survey: Survey) -> list[tuple[str, Finding]]:
+    """Each finding, with its node."""
+    if suspects := {holder.uid for holder in _without_data(survey)}:
+        await asyncio.sleep(_REPORT_SECONDS)
+        survey = await Survey.take(survey.kube)
+    lacking = [holder for holder in _without_data(survey) if holder.uid in suspects]
+    return [*_elsewhere(survey), *_lacking(survey, lacking), *_leftovers(survey)]
+
+
+def _without_data(survey: Survey) -> list[Holder]:
+    """Those of nodes that are in the cluster, or of no node, whose data no node reports."""
+    moved = {one.holder.uid for one in whereabouts.moved(survey)}
+    return [
+        holder
+        for holder in whereabouts.holders(survey)
+        if not whereabouts.has_data(survey, holder) and holder.uid not in moved
+        if not (node := survey.home(holder).node) or survey.nodes.named(node)
+    ]
+
+
+def _elsewhere(survey: Survey) -> Iterator[tuple[str, Finding]]:
+    shared = whereabouts.shared_storage(survey)
+    for places in sorted(set(map(tuple, shared.values()))):
+        problem = "Several nodes report one pool."
+        yield "", Finding(_TOPIC, problem, whereabouts.explain_sharing(list(places)))
+    by_move = defaultdict(list)
+    for one in whereabouts.moved(survey):
+        by_move[one.node, one.pool.name, one.old_node].append(one.holder)
+    for (node, pool, old), moved in sorted(by_move.items(), key=lambda item: item[0]):
+        problem = f"Pool {pool} has moved here from {old}, with {whereabouts.describe(moved)}."
+        yield node, Finding(_TOPIC, problem, "Run `moorage recover` to use them here.")
+
+
+def _lacking(survey: Survey, lacking: list[Holder]) -> Iterator[tuple[str, Finding]]:
+    by_place = defaultdict(list)
+    for holder in lacking:
+        by_place[survey.home(holder)[:2]].append(holder)
+    for (node, pool), holders in sorted(by_place.items(), key=lambda item: item[0]):
+        what = whereabouts.describe(holders)
+        if not node:
+            fix = "Check the handles, and that the pool is in the pools file."
+            yield node, Finding(_TOPIC, f"No node has the data of {what}.", fix)
+            continue
+        fix = f"Put it back. If it is gone for good, run `moorage forget-pool {node}/{pool}`."
+        yield node, Finding(_TOPIC, f"Pool {pool} is missing the data of {what}.", fix)
+
+
+def _leftovers(survey: Survey) -> Iterator[tuple[str, Finding]]:
+    moved = whereabouts.moved(survey)
+    found = {one.holder.uid for one in moved if isinstance(one.holder, PersistentVolume)}
+    homes = Counter(survey.home(one).node for one in survey.own_volumes() if one.uid not in found)
+    for node, count in sorted(homes.items()):
+        if node and not survey.nodes.named(node):
+            fix = f"Bring it back. If it is gone for good, run `moorage forget-node {node}`."
+            yield node, Finding(_TOPIC, f"The node is gone, and has PVs: {count}.", fix, minor=True)
+    owned = {(one.node, one.orphan.id) for one in moved}
+    counts = Counter(one.node for one in orphans.find(survey) if (one.node, one.id) not in owned)
+    for node, count in sorted(counts.items()):
+        problem = f"Volumes or snapshots that nobody owns: {count}."
+        yield node, Finding(_TOPIC, problem, "See `moorage orphans`.", minor=True)

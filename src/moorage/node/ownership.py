@@ -1,0 +1,109 @@
+"""Keeps each volume's record naming the claim that its PV is bound to, as `recover` needs."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.kube.objects import Key
+from moorage.kube.queue import WorkQueue
+from moorage.kube.storage import PersistentVolume
+from moorage.node.context import Context
+from moorage.node.inventory import Inventory
+
+
+class Owner(NamedTuple):
+    claim: Key
+    released: bool = False
+
+
+def next_owner(recorded: Owner, holders: Sequence[PersistentVolume]) -> Owner:
+    """What the record should say, given the PVs that name its volume."""
+    claims = sorted(filter(None, map(_present_claim, holders)))
+    if claims:
+        return Owner(recorded.claim if recorded.claim in claims else claims[0])
+    for holder in holders:
+        # Under Delete the volume is about to go, and a write to its record would only delay that.
+        retained = holder.spec.persistent_volume_reclaim_policy != "Delete"
+        reference, phase = holder.spec.claim_ref, holder.status.phase
+        if retained and reference and phase == "Released" and all(reference.key):
+            return Owner(reference.key, released=True)
+        if retained and not reference and phase == "Available" and all(recorded.claim):
+            return Owner(recorded.claim, released=True)
+    return recorded
+
+
+def _present_claim(holder: PersistentVolume) -> Key | None:
+    """The claim that the PV is bound to, or is reserved for."""
+    reference = holder.spec.claim_ref
+    if reference and all(reference.key) and (not reference.uid or holder.status.phase == "Bound"):
+        return reference.key
+    return None
+
+
+class Ownership:
+    """It also tells a volume's owner what the volume needs of a person."""
+
+    def __init__(
+        self, context: Context, stock: Inventory, is_here: Callable[[PersistentVolume], bool]
+    ) -> None:
+        self.queue = WorkQueue("ownership", self._reconcile, context.pace, context.lane)
+        # By handle: PVs that went before their last state was recorded.
+        self.departed: dict[str, PersistentVolume] = {}
+        self._context, self._stock, self._is_here = context, stock, is_here
+        self._volumes: dict[str, inventory.Volume] = {}
+        self._by_handle = context.volumes.index(lambda volume: [volume.spec.csi.volume_handle])
+        self._take_stock()
+        stock.on_change(self._take_stock)
+        context.volumes.on_change(self._volume_changed)
+
+    def _take_stock(self) -> None:
+        pools = (pool for pool in self._stock.report.pools if pool.healthy)
+        self._volumes = {one.id: one for pool in pools for one in pool.volumes if one.ready}
+        for handle in {*self._volumes, *self.departed}:
+            self._consider(handle)
+
+    def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if holder := new or old:
+            handle = holder.spec.csi.volume_handle
+            self.departed.pop(handle, None)
+            if new is None:
+                self.departed[handle] = holder
+            self._consider(handle)
+
+    def _consider(self, handle: str) -> None:
+        if self._change(handle):
+            self.queue.add(handle)
+        else:
+            self.departed.pop(handle, None)
+        if (volume := self._volumes.get(handle)) and volume.problem:
+            for holder in self._holders(handle):
+                key = _present_claim(holder)
+                claim = self._context.claims.get(key) if key else None
+                self._context.events.warning(claim or holder, "VolumeDamaged", volume.problem)
+
+    def _holders(self, handle: str) -> list[PersistentVolume]:
+        holders = self._by_handle[handle] or filter(None, [self.departed.get(handle)])
+        driver = self._context.driver.name
+        return [one for one in holders if one.spec.csi.driver == driver and self._is_here(one)]
+
+    def _change(self, handle: str) -> Owner | None:
+        if (volume := self._volumes.get(handle)) is None:
+            return None
+        recorded = Owner(Key(volume.claim_namespace, volume.claim_name), volume.released)
+        wanted = next_owner(recorded, self._holders(handle))
+        return None if wanted == recorded else wanted
+
+    async def _reconcile(self, handle: str) -> None:
+        if (owner := self._change(handle)) is None:
+            return
+        request = inventory.SetClaimRequest(
+            volume_id=handle,
+            claim_namespace=owner.claim.namespace,
+            claim_name=owner.claim.name,
+            released=owner.released,
+        )
+        try:
+            await self._context.driver.client.set_claim(request)
+        except Exception:
+            self.departed.pop(handle, None)  # or its volume would never be shown as an orphan
+            raise
