@@ -6,6 +6,7 @@ from moorage.quantity import GiB
 from moorage.sandbox.cluster import down
 from moorage.sandbox.plan import Options
 from moorage.sandbox.up import up
+from tests.support.admin import Admin
 from tests.support.cluster import Cluster, add_small_class
 
 
@@ -19,6 +20,16 @@ def sandbox(tmp_path_factory):
         yield running
     finally:
         down(directory)
+
+
+@pytest.fixture
+def admin(cluster):
+    return Admin(cluster.sandbox.kubeconfig)
+
+
+@pytest.fixture
+def keep(cluster):
+    return cluster.storage_class(reclaimPolicy="Retain")
 
 
 @pytest.fixture

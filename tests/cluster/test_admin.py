@@ -2,18 +2,12 @@
 
 import re
 
-import pytest
 import yaml
 
 from moorage.kube.timestamps import timestamp
 from moorage.quantity import GiB, MiB
-from tests.support.admin import Admin, expressions
+from tests.support.admin import expressions
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def admin(cluster):
-    return Admin(cluster.sandbox.kubeconfig)
 
 
 def test_status_volumes_and_snapshots_show_what_fills_a_node(cluster, admin):

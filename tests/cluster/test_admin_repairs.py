@@ -1,42 +1,10 @@
 """The admin commands that change things. tests/install has `recover` after etcd is really lost."""
 
-import json
-
-import pytest
-
 from moorage.quantity import MiB
-from moorage.sandbox.node import POOL_PATH
-from tests.support.admin import Admin
 from tests.support.api import name_of
 from tests.support.cluster import node_of
+from tests.support.repairs import orphans, wait_until_delivered
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def admin(cluster):
-    return Admin(cluster.sandbox.kubeconfig)
-
-
-@pytest.fixture
-def keep(cluster):
-    return cluster.storage_class(reclaimPolicy="Retain")
-
-
-def orphans(admin, *expected):
-    """By name, once they are exactly these."""
-
-    def listed():
-        found = {one["name"]: one for one in admin.items("orphans")}
-        assert sorted(found) == sorted(expected)
-        return [found]
-
-    return until(listed)[0]
-
-
-def wait_until_delivered(cluster, node, volume):
-    """Before that, a volume that loses its objects is swept away, since it holds nothing."""
-    record = cluster.sandbox.machine(node).path(f"{POOL_PATH}/records/{volume}.json")
-    until(lambda: json.loads(record.read_text())["delivered"])
 
 
 def abandon(cluster, claim, storage_class, node, **spec):

@@ -72,10 +72,10 @@ class _Unmounter:
         remove_mount_point(target)
 
     def unstage(self, staging: Path) -> None:
-        self._require_known(staging)
         table = MountTable.read()
         raw = not table.at(staging)
         target, device = staging / STAGED_DEVICE if raw else staging, None
+        self._require_known(target)
         if staged := self._own_mount(table, target):
             device = _device_of(staged)
             self._require_only(table, staged, device if raw else None)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import msgspec
@@ -58,12 +58,12 @@ class Registry:
         known = self._find(spec)
         return known.holds if known else {}
 
-    def unconfigured_holder(self, handle: str) -> str | None:
-        """The name of a pool that may hold this volume, and has left the pools file."""
+    def holder(self, handle: str, besides: Collection[str]) -> str | None:
+        """The location of a pool that may hold this volume, other than these."""
         for known in self._pools:
             prefixes = tuple(prefix for held in known.holds.values() for prefix in held)
-            if known.location not in self._configured and handle.startswith(prefixes):
-                return known.name
+            if known.location not in besides and handle.startswith(prefixes):
+                return known.location
         return None
 
     def store(self, spec: PoolSpec, holds: Holdings) -> None:

@@ -175,15 +175,15 @@ class Store:
         for worker in self._workers:
             if worker.pool.identity.may_hold(handle):
                 return worker
-        # A pool that has left the pools file is still served while it holds anything.
-        unserved = self._host.registry.unconfigured_holder(str(handle))
-        if not unserved or any(worker.spec.name == unserved for worker in self._workers):
+        served = [worker.spec.location for worker in self._workers]
+        if not (unserved := self._host.registry.holder(str(handle), besides=served)):
             with contextlib.suppress(Invalid, NoRoom):
                 return self.worker(handle.pool)
         # Not "not found", or a delete would succeed and leave the volume on its disk.
+        where = f"the pool at {unserved}" if unserved else f"pool {handle.pool}"
         raise Unavailable(
-            f"Volume {handle.name} is in pool {unserved or handle.pool}, which this node doesn't "
-            "serve. Put the pool back in the pools file. If it is gone for good, run "
+            f"Volume {handle.name} is in {where}, which this node doesn't serve. "
+            "Put the pool back in the pools file. If it is gone for good, run "
             f"`moorage forget-pool {self._host.node}/{handle.pool}`."
         )
 
