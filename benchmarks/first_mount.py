@@ -1,4 +1,4 @@
-"""A volume's first stage and publish, against mkfs and mount by hand."""
+"""A volume's first stage and publish, against mkfs and mount by hand; and ext4's later check."""
 
 import functools
 import os
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, in_turns, medians, timed
 from moorage.host import mkfs
-from moorage.quantity import GiB
+from moorage.quantity import GiB, TiB
 from tests.support import disks
-from tests.support.driver import Driver, file_pool
+from tests.support.driver import Driver, Volume, file_pool
 
 SIZE, ROUNDS = GiB, 21
 
@@ -44,12 +44,31 @@ def by_hand(home: Path, filesystem: str) -> float:
     return seconds
 
 
+def later_stage(volume: Volume, *options: str) -> float:
+    seconds = timed(lambda: volume.stage(options=options))
+    volume.unstage()
+    return seconds
+
+
+def cost_of_the_check(driver: Driver, size: int) -> Figure:
+    """A read-only stage is not checked."""
+    volume = driver.create(size, "ext4", pool="sparse")
+    later_stage(volume)
+    turns = {"checked": functools.partial(later_stage, volume)}
+    turns["read-only"] = functools.partial(later_stage, volume, "ro")
+    print(f"A later stage of {size // GiB}Gi")
+    found = medians(in_turns(turns, ROUNDS), "ms", 1000)
+    volume.delete()
+    name = f"Later stage of {size // GiB}Gi of ext4, checked, against read-only"
+    return Figure(name, found["checked"] / found["read-only"])
+
+
 def run() -> list[Figure]:
     figures = []
     with disks.scratch_directory() as home:
         pools = [
             file_pool(home / "full", "preallocated"),
-            file_pool(home / "thin", "sparse", overcommit=2),
+            file_pool(home / "thin", "sparse", overcommit=100),
         ]
         names = [pool["name"] for pool in pools]
         with Driver(home, pools).running() as driver:
@@ -68,4 +87,5 @@ def run() -> list[Figure]:
                     )
                     for one in names
                 ]
+            figures += [cost_of_the_check(driver, size) for size in (SIZE, TiB)]
     return figures

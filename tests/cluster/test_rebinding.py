@@ -11,12 +11,13 @@ DELETE = {"persistentVolumeReclaimPolicy": "Delete"}
 
 
 def release(cluster, keep, *claims, node="node-1"):
-    """The names of their PVs, once those are Released."""
+    """The names of their PVs, once those are Released and reported."""
     for claim in claims:
         cluster.claim(claim, storage_class=keep, node=node)
     volumes = [name_of(cluster.bound(claim)) for claim in claims]
     cluster.remove("pvc", *claims)
     until(lambda: all(cluster.get("pv", one)["status"]["phase"] == "Released" for one in volumes))
+    until(lambda: cluster.pool(node).get("retained", {}).keys() >= set(volumes))
     return volumes
 
 

@@ -22,7 +22,7 @@ def test_no_write_is_lost_and_nothing_leaks_and_planted_faults_are_found(cluster
 
 
 def plant_faults(soak, tenant):
-    volume = soak.cluster.bound(tenant.name)
+    volume = soak.cluster.bound(tenant.claim)
     machine = soak.cluster.sandbox.machine(node_of(volume))
 
     stray = machine.path(POOL_PATH) / "volumes/leaked.img"

@@ -1,8 +1,10 @@
 """What is particular to LVM. One driver serves them all, because starting one is slow there."""
 
 import fcntl
+import re
 from pathlib import Path
 
+import grpc
 import pytest
 import yaml
 
@@ -114,6 +116,44 @@ def test_a_suspended_volume_is_resumed_and_a_missing_disk_spares_the_rest(driver
     assert volume.publish("second").read_bytes() == bytes(volume.size)
     make_device(home / "b.dev")
     until(lambda: driver.pool().healthy)
+
+
+def test_a_disk_that_is_gone_for_good_is_given_up_by_the_steps_in_the_message(
+    driver, add_pool, home
+):
+    make_device(home / "a.dev", 32 * MiB)
+    add_pool("halves", devices=[f"{home}/*.dev"])
+    lost = driver.create(until(driver.free), "block")
+    make_device(home / "b.dev", 32 * MiB)
+    kept = driver.create(until(driver.free) // 2, "block")
+    lvm("lvchange", "--activate=n", f"halves/moorage-{lost.name}")
+    disks.unplug(home / "a.dev")
+
+    until(lambda: "forget-pool node-1/halves" in driver.pool().message)
+    pool = driver.pool()
+    assert {one.id: one.without_data for one in pool.volumes} == {lost.id: True, kept.id: False}
+    with pytest.raises(grpc.RpcError):
+        lost.delete()
+    lvm(*re.search(r"`(vgreduce .*?)`", pool.message)[1].split())
+    until(lambda: driver.pool().healthy)
+    driver.call("Forget", pool="halves", token=driver.pool().forget_token)
+    until(lambda: driver.volume_ids() == [kept.id] and driver.free())
+    assert driver.create(MiB, "block")
+
+
+def test_a_frozen_volume_is_snapshotted_whole_or_not_until_its_thaw(driver):
+    volume = driver.create(16 * MiB, pool="thin")
+    path = volume.stage().publish()
+    (path / "note").write_text("never synced")
+    disks.run("fsfreeze", "--freeze", path)
+    try:
+        volume.snapshot("monday")
+    except grpc.RpcError as error:
+        print(error.details())
+    finally:
+        disks.run("fsfreeze", "--unfreeze", path)  # fails unless it is still frozen
+    with driver.create(16 * MiB, pool="thin", source=volume.snapshot("monday")).mounted() as copy:
+        assert (copy / "note").read_text() == "never synced"
 
 
 def test_a_thick_copy_needs_room_for_changes_and_says_so(driver, add_pool, home):

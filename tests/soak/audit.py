@@ -6,6 +6,7 @@ from moorage.quantity import parse_size
 from moorage.sandbox.node import POOL_PATH
 from tests.support.api import name_of
 from tests.support.cluster import node_of
+from tests.support.repairs import record
 
 
 def accounts_match(cluster):
@@ -14,6 +15,11 @@ def accounts_match(cluster):
     bound = sorted(claim["spec"].get("volumeName", "") for claim in claims)
     _expect("The PVs", sorted(map(name_of, volumes)), bound)
     _expect("The snapshot contents", cluster.list("content"), [])
+    for claim in claims:
+        (volume,) = (one for one in volumes if name_of(one) == claim["spec"]["volumeName"])
+        stored = record(cluster, node_of(volume), name_of(volume))
+        owner = stored["claim"]["name"], stored["released"], stored["delivered"]
+        _expect(f"The owner's marks of {name_of(volume)}", owner, (name_of(claim), False, True))
     total = cluster.sandbox.plan.options.pool_size
     for node in cluster.nodes:
         promised = {
@@ -33,7 +39,7 @@ def accounts_match(cluster):
         _expect(
             f"The free bytes of {node}", parse_size(cluster.capacities()[node]["capacity"]), free
         )
-        _expect(f"The stray mounts and devices on {node}", _in_use(cluster, node) - {*names}, set())
+        _expect(f"The stray mounts and devices on {node}", in_use(cluster, node) - {*names}, set())
     return True
 
 
@@ -41,7 +47,7 @@ def _expect(what, found, wanted):
     assert found == wanted, f"{what} are {found}, not {wanted}."
 
 
-def _in_use(cluster, node):
+def in_use(cluster, node):
     # Of this machine's loop devices, only those on the node's own pool filesystem.
     script = f"""
         pool=$(findmnt --noheadings --output MAJ:MIN {POOL_PATH} | tr -d ' ')

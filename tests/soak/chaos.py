@@ -9,6 +9,7 @@ from collections import Counter
 from moorage.host import loop
 from moorage.sandbox import loops, network
 from moorage.sandbox.node import POOL_PATH
+from tests.soak.gate import Gate
 from tests.soak.patience import STUCK_SECONDS, eventually
 from tests.support import disks
 
@@ -32,6 +33,8 @@ class Chaos:
 
     def __init__(self, cluster, seed, longest):
         self.done = Counter()
+        # A writer can't be killed while it is frozen, and the sandbox's power cut is a kill.
+        self.freezes = Gate()
         self._cluster, self._sandbox, self._longest = cluster, cluster.sandbox, longest
         self._random = random.Random(seed)
         first = self._sandbox.control_plane.controller
@@ -57,6 +60,7 @@ class Chaos:
         faults = [
             *(self._agent_killed, self._kubelet_killed, self._leader_killed, self._leader_paused),
             *(self._api_server_killed, self._node_cut_off, self._power_cut),
+            self._disk_unmounted,
         ]
         for fault in self._random.sample(faults, len(faults)):
             # The sleeps are the faults' lengths, and the gaps between them.
@@ -102,8 +106,26 @@ class Chaos:
             self._sandbox.control_plane.machine.run(*link, "master", network.BRIDGE)
 
     def _power_cut(self):
-        cut_power(self._sandbox, self._random.choice(self._cluster.nodes[1:]))
+        with self.freezes.closed():
+            cut_power(self._sandbox, self._random.choice(self._cluster.nodes[1:]))
         return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _disk_unmounted(self):
+        """Its pods keep their volumes. An agent that isn't spared starts again without it."""
+        name = self._random.choice(self._cluster.nodes)
+        machine, aside = self._sandbox.machine(name), "/mnt/unmounted"
+        machine.run("mount", "--bind", "--make-private", "-o", "X-mount.mkdir", POOL_PATH, aside)
+        machine.run("umount", "--lazy", POOL_PATH)
+        try:
+            if name != self._cluster.nodes[0]:
+                self._sandbox.restart(name)
+            eventually(lambda: not self._cluster.pool(name)["healthy"], "the pool to be missed")
+            yield
+            assert not list(machine.path(POOL_PATH).iterdir()), "A pool was made afresh."
+        finally:
+            machine.run("mount", "--bind", aside, POOL_PATH)
+            machine.run("umount", aside)
 
     def _leader(self):
         def holder():

@@ -49,6 +49,10 @@ class PatientCluster(Cluster):
 
         return eventually(whole, f"{script} in {pod}").removesuffix(f"{_END}\n")
 
+    def bound(self, claim):
+        eventually(lambda: self.get("pvc", claim)["status"]["phase"] == "Bound", f"{claim} Bound")
+        return super().bound(claim)
+
     def remove(self, kind, *names):
         for name in names:
             self.delete(kind, name)

@@ -7,16 +7,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.soak import audit
 from tests.soak.chaos import Chaos, cut_power
+from tests.soak.gate import Gate
 from tests.soak.patience import STUCK_SECONDS, PatientCluster, eventually
+from tests.soak.recovery import Recovery
 from tests.soak.workload import User
 from tests.support import gauges
+
+_ROUNDS_TO_A_LOSS_OF_ETCD = 2
 
 
 class Soak:
     def __init__(self, sandbox, seed, kinds, longest_fault, *, syncs=True):
         self.cluster = PatientCluster(sandbox)
-        self.users = [User(self.cluster, kind, seed, syncs=syncs) for kind in kinds]
         self.chaos = Chaos(self.cluster, seed, longest_fault)
+        self.users = [
+            User(self.cluster, kind, seed, self.chaos.freezes, syncs=syncs) for kind in kinds
+        ]
+        self._recovery, self._changes = Recovery(self.cluster), Gate()
+        for node in self.cluster.nodes:  # a pool that holds nothing is never missed
+            self.cluster.claim(f"idle-{node}", "16Mi", node=node)
+            self.cluster.bound(f"idle-{node}")
         self.memory = []  # of the agent that is spared, after each round
 
     @property
@@ -33,13 +43,16 @@ class Soak:
 
         def keep_acting(user):
             while not stop.is_set():
-                user.act()
+                with self._changes.passing():
+                    user.act()
 
         with self.chaos.with_a_standby(), ThreadPoolExecutor(len(self.users)) as threads:
             acting = [threads.submit(keep_acting, user) for user in self.users]
             try:
                 while not any(one.done() for one in acting):
                     self.chaos.round()
+                    if len(self.memory) % _ROUNDS_TO_A_LOSS_OF_ETCD == 0:
+                        self._lose_etcd(acting)
                     self.memory.append(gauges.resident_bytes(self.cluster.agent("node-1")))
                     taken = time.monotonic() - start
                     print(
@@ -51,6 +64,13 @@ class Soak:
                 stop.set()
         for one in acting:
             one.result()
+
+    def _lose_etcd(self, acting):
+        with self._changes.closed():
+            if not any(one.done() for one in acting):  # or a user's failure would be hidden
+                self._recovery.lose_etcd(self.tenants)
+                self.chaos.done["etcd lost"] += 1
+                self.users[0].done["records checked"] += self.check_records()
 
     def check_nothing_is_stuck(self, timeout=STUCK_SECONDS):
         for tenant in self.tenants:

@@ -7,6 +7,7 @@ from tests.soak import records
 from tests.soak.patience import STUCK_SECONDS, eventually
 from tests.soak.records import RECORD_BYTES, REGION_RECORDS, Run
 from tests.support.cluster import IMAGE
+from tests.support.repairs import PRIVILEGED
 
 SIZES = {"block": 64 * MiB, "ext4": 64 * MiB, "xfs": 300 * MiB, "btrfs": 256 * MiB}
 MOST_ANCESTORS = 8  # each has a region of the volume to itself
@@ -20,24 +21,33 @@ class Tenant:
         self.target = "/data" if kind == "block" else "/data/records"
         self._syncs = syncs
 
+    @property
+    def claim(self):
+        """The one that it writes to."""
+        return self.claims[0]
+
     def start(self, node=None):
+        self.create_pod(node)
+        self.require_progress()
+
+    def create_pod(self, node=None):
         variables = {"NAME": self.name, "TARGET": self.target, "FIRST": self._first}
         variables["CONV"] = "notrunc,fsync" if self._syncs else "notrunc"
         container = {"name": "main", "image": IMAGE, "command": ["sh", "-c", records.WRITER]}
         container["env"] = [{"name": key, "value": str(one)} for key, one in variables.items()]
+        container["securityContext"] = PRIVILEGED
         container["volumeMounts"] = [{"name": "acks", "mountPath": "/acks"}]
         container["volumeMounts"] += [{"name": c, "mountPath": f"/{c}"} for c in self.claims[1:]]
         if self.kind == "block":
-            container["volumeDevices"] = [{"name": self.name, "devicePath": "/data"}]
+            container["volumeDevices"] = [{"name": self.claim, "devicePath": "/data"}]
         else:
-            container["volumeMounts"].append({"name": self.name, "mountPath": "/data"})
+            container["volumeMounts"].append({"name": self.claim, "mountPath": "/data"})
         acks = {"path": f"{_ACKS}/{self.cluster.namespace}", "type": "DirectoryOrCreate"}
         volumes = [
             {"name": one, "persistentVolumeClaim": {"claimName": one}} for one in self.claims
         ]
         volumes.append({"name": "acks", "hostPath": acks})
         self.cluster.pod(self.name, node=node, volumes=volumes, containers=[container])
-        self.require_progress()
 
     @property
     def _first(self):
@@ -78,4 +88,4 @@ class Tenant:
         return parse_size(volume["spec"]["capacity"]["storage"]) == self.size
 
     def _claim(self):
-        return self.cluster.get("pvc", self.name)
+        return self.cluster.get("pvc", self.claim)

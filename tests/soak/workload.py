@@ -7,14 +7,18 @@ from collections import Counter
 from moorage.quantity import MiB
 from tests.soak.patience import eventually
 from tests.soak.tenant import MOST_ANCESTORS, SIZES, Tenant
+from tests.support.api import name_of
 from tests.support.cluster import from_claim, from_snapshot
+from tests.support.repairs import reference
 
 _MOST_TENANTS = 2
 _GROWTH, _MOST_GROWTHS = 32 * MiB, 2
 
 
 class User:
-    def __init__(self, cluster, kind, seed, *, syncs=True):
+    def __init__(self, cluster, kind, seed, freezes, *, syncs=True):
+        """`freezes` is the gate that a pod's own freeze passes."""
+        self._freezes = freezes
         self.tenants, self.done = [], Counter()
         self._cluster, self._kind, self._syncs = cluster, kind, syncs
         self._random = random.Random(f"{seed} {kind}")
@@ -27,9 +31,11 @@ class User:
         tenant = self._random.choice(self.tenants) if self.tenants else None
         actions = [self._make] if len(self.tenants) < _MOST_TENANTS else [self._delete] * 2
         if tenant:
-            actions.append(self._replace_pod)
+            actions += [self._replace_pod, self._random.choice([self._rebind, self._rename])]
+            actions += [self._replace_frozen_pod] * (self._kind != "block")
             if len(self.tenants) < _MOST_TENANTS and len(tenant.inherited) < MOST_ANCESTORS:
                 actions += [self._clone, self._restore] * 2
+                actions += [self._restore_from_frozen] * (self._kind != "block")
             # A mounted ext4 may have to wait for its next mount, and a second resize for the first.
             again = tenant.growths == 0 or self._kind != "ext4"
             if again and tenant.size < SIZES[self._kind] + _MOST_GROWTHS * _GROWTH:
@@ -46,15 +52,36 @@ class User:
         tenant.start()
 
     def _clone(self, source):
-        self._copy(source, source.runs, from_claim(source.name))
+        self._copy(source, source.runs, from_claim(source.claim))
 
     def _restore(self, source):
-        runs, name = source.runs, next(self._names)
-        self._cluster.snapshot(name, source.name)
+        runs = source.runs
+        self._restore_from(source, runs, self._snapshot(source))
+
+    def _restore_from_frozen(self, source):
+        """As with Velero's hooks."""
+        runs = source.runs
+        with self._freezes.passing():
+            self._freeze(source)
+            name = self._snapshot(source)
+            self._cluster.sh(source.name, "fsfreeze --unfreeze /data")
+        self._restore_from(source, runs, name)
+
+    def _freeze(self, tenant):
+        # The second fails only if the first, or an earlier try, has worked.
+        script = "fsfreeze --freeze /data; fsfreeze --freeze /data 2>&1"
+        assert "busy" in self._cluster.sh(tenant.name, script)
+
+    def _snapshot(self, source):
+        name = next(self._names)
+        self._cluster.snapshot(name, source.claim)
         eventually(
             lambda: self._cluster.get("snapshot", name).get("status", {}).get("readyToUse"),
             f"snapshot {name}",
         )
+        return name
+
+    def _restore_from(self, source, runs, name):
         self._copy(source, runs, from_snapshot(name))
         self._cluster.remove("snapshot", name)
 
@@ -68,12 +95,38 @@ class User:
 
     def _resize(self, tenant):
         tenant.size, tenant.growths = tenant.size + _GROWTH, tenant.growths + 1
-        self._cluster.request(tenant.name, str(tenant.size))
+        self._cluster.request(tenant.claim, str(tenant.size))
         grown = tenant.volume_has_grown if self._kind == "ext4" else tenant.has_grown
         eventually(grown, f"{tenant.name} to grow")
 
     def _replace_pod(self, tenant):
         self._cluster.remove("pod", tenant.name)
+        tenant.start()
+
+    def _replace_frozen_pod(self, tenant):
+        with self._freezes.passing():
+            self._freeze(tenant)
+            self._replace_pod(tenant)
+
+    def _rebind(self, tenant):
+        self._give_volume_to(tenant, tenant.claim)
+
+    def _rename(self, tenant):
+        self._give_volume_to(tenant, next(self._names))
+
+    def _give_volume_to(self, tenant, claim):
+        """One patch reserves the Released PV and sets it back to Delete."""
+        cluster = self._cluster
+        volume = name_of(cluster.bound(tenant.claim))
+        cluster.remove("pod", tenant.name)
+        cluster.patch("pv", volume, spec={"persistentVolumeReclaimPolicy": "Retain"})
+        cluster.remove("pvc", tenant.claim)
+        eventually(lambda: cluster.get("pv", volume)["status"]["phase"] == "Released", "a release")
+        change = {"claimRef": reference(cluster, claim), "persistentVolumeReclaimPolicy": "Delete"}
+        cluster.patch("pv", volume, spec=change)
+        cluster.claim(claim, tenant.size, self._class, **self._mode)
+        assert name_of(cluster.bound(claim)) == volume
+        tenant.claims[0] = claim
         tenant.start()
 
     def _delete(self, tenant):
