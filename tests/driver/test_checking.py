@@ -54,13 +54,12 @@ def test_what_needs_a_person_is_refused_with_steps_that_work(driver, kind):
     with refused(Code.FAILED_PRECONDITION, "won't mend unasked", "stop its pods"):
         volume.stage()
     problem = until(lambda: driver.pool(kind.name).volumes[0].problem)
-    assert problem in driver.pool(kind.name).message
 
     command = re.search(r"run `(.*)`", problem)[1].split()
     assert subprocess.run([*command, "-y"], capture_output=True).returncode == 1
     with volume.mounted() as path:
         assert (path / "lost+found/#12").read_text() == "precious"
-    until(lambda: not driver.pool(kind.name).message)
+    until(lambda: not driver.pool(kind.name).volumes[0].problem)
 
 
 @pytest.mark.parametrize(("filesystem", "offset"), [("xfs", 0), ("btrfs", 64 * 1024)])

@@ -132,7 +132,7 @@ def test_a_disk_that_is_gone_for_good_is_given_up_by_the_steps_in_the_message(
     until(lambda: "forget-pool node-1/halves" in driver.pool().message)
     pool = driver.pool()
     assert {one.id: one.without_data for one in pool.volumes} == {lost.id: True, kept.id: False}
-    with pytest.raises(grpc.RpcError):
+    with refused(Code.UNAVAILABLE, "is missing"):
         lost.delete()
     lvm(*re.search(r"`(vgreduce .*?)`", pool.message)[1].split())
     until(lambda: driver.pool().healthy)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from moorage import names
 from moorage.admin import listing, liveness, whereabouts
 from moorage.admin.steps import Plan, Step, until_applied, wait_for
-from moorage.admin.survey import Survey, node_label
+from moorage.admin.survey import Survey, handle_of, node_label
 from moorage.admin.whereabouts import Holder
 from moorage.errors import NotFound, WrongState, choices
 from moorage.kube import admission, snapshots
@@ -52,6 +52,10 @@ async def forget_pool(survey: Survey, node: str, name: str) -> Plan:
             f"{pool.message} If its disk has died, unmount or unplug it, and run this again."
         )
     whereabouts.require_not_moved(survey, lost)
+    # A snapshot that is yet to be taken never will be, and it would hold its claim.
+    handles = set(map(handle_of, lost))
+    untaken = (one for one in survey.own_contents() if not handle_of(one))
+    lost += [content for content in untaken if content.spec.source.volume_handle in handles]
     users, steps = await listing.users_by_claim(survey.kube, ""), []
     for holder in sorted(lost, key=lambda one: (isinstance(one, PersistentVolume), one.name)):
         steps.append(_forget(survey, holder))

@@ -35,7 +35,7 @@ def preen(pool: ServedPool, volume: Volume, device: Path) -> None:
 
 
 def damaged(pool: ServedPool, volume: Volume, cause: str) -> Damaged:
-    """The error, with the steps. The pool goes on reporting it until the volume mounts."""
+    """The error, with the steps. The claim is told them too, until the volume mounts."""
     assert volume.filesystem
     backup = "copy it elsewhere" if pool.storage.no_snapshots else "take a VolumeSnapshot of it"
     command = f"{_REPAIR_COMMANDS[volume.filesystem]} {pool.storage.contents(volume)}"

@@ -228,6 +228,8 @@ class ServedPool:
 
     def condemn(self, volume: Volume) -> None:
         """Have a volume removed. The caller has made sure that nothing is using it."""
+        if volume.name in self._without_data:
+            self.require_health()  # its data may be on the disk that is missing
         try:
             self.save(replace(volume, state="deleting"))
         except (MoorageError, OSError) as error:
@@ -289,7 +291,7 @@ class ServedPool:
             ready = [volume for volume in volumes if volume.state == "ready"]
             without_data = self._without_data & {volume.name for volume in ready}
             healthy = not usage.fault and not loss.fatal
-            problems = _explain_absence(without_data if healthy else ()) | self.damaged
+            absences = _explain_absence(without_data if healthy else ())
             notes = [loss.message, usage.fault, self._host.registry.error]
             if usage.after_forgetting:
                 notes.append(f"{self.identity.advice} {usage.after_forgetting}")
@@ -301,7 +303,7 @@ class ServedPool:
             leaving = sum(volume.charge for volume in volumes if volume.state == "deleting")
             if lacking := shortfall(account, others, usage.available + leaving):
                 notes.append(f"Its storage lacks {human_size(lacking)} of what is promised.")
-            notes += [*usage.warnings, *problems.values(), *list(self.troubles.values())]
+            notes += [*usage.warnings, *absences.values(), *list(self.troubles.values())]
             notes += [entry.reason for entry in entries if isinstance(entry, Unreadable)]
             free = free if healthy and not self.retired else 0
             lost = self.identity.confirmed and (
@@ -323,7 +325,7 @@ class ServedPool:
                 volumes=volumes,
                 identities={volume.name: self.storage.identity_of(volume) for volume in ready},
                 without_data=without_data,
-                problems=problems,
+                problems=absences | self.damaged,
                 forget_token=self.identity.token if lost else "",
             )
 
