@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Coroutine, Hashable, Iterator
 from typing import Any
 
@@ -55,14 +55,16 @@ class Broadcast:
 class KeyedLocks:
     """A lock for each key, kept only while someone holds or wants it."""
 
-    def __init__(self) -> None:
-        self._locks: dict[Hashable, asyncio.Lock] = {}
+    def __init__(self, holders: int = 1) -> None:
+        """That many may hold one key's lock at once."""
+        self._holders = holders
+        self._locks: dict[Hashable, asyncio.Semaphore] = {}
         self._users: Counter[Hashable] = Counter()
 
     @contextlib.asynccontextmanager
     async def hold(self, key: Hashable, patience: float | None = None) -> AsyncIterator[bool]:
         """Yields False, without the lock, if it stays taken for `patience` seconds."""
-        lock = self._locks.setdefault(key, asyncio.Lock())
+        lock = self._locks.setdefault(key, asyncio.Semaphore(self._holders))
         self._users[key] += 1
         acquired = False
         try:
@@ -107,3 +109,23 @@ class Throttle:
         now = time.monotonic()
         self._due = max(self._due, now - self._head_start) + self._interval
         await asyncio.sleep(self._due - now)
+
+
+class Allowances:
+    """A burst for each key, and then so many a second. Only keys used of late are remembered."""
+
+    def __init__(self, rate: float, burst: int) -> None:
+        self._interval, self._head_start = 1 / rate, (burst - 1) / rate
+        self._full_at: OrderedDict[Hashable, float] = OrderedDict()
+
+    def take(self, key: Hashable) -> bool:
+        """Whether the key had one left."""
+        now = time.monotonic()
+        while self._full_at and next(iter(self._full_at.values())) <= now:
+            self._full_at.popitem(last=False)
+        full_at = max(self._full_at.get(key, now), now)
+        if full_at - now > self._head_start:
+            return False
+        self._full_at[key] = full_at + self._interval
+        self._full_at.move_to_end(key)
+        return True

@@ -6,6 +6,7 @@ from moorage import names, web
 from moorage.cli import daemon, probes
 from moorage.cluster.controller import Controller
 from moorage.cluster.extender import POLICIES, Extender
+from moorage.cluster.extender_limits import limited
 from moorage.kube.client import Kube
 from moorage.kube.election import Election, Terms, own_identity
 from moorage.kube.objects import Key
@@ -44,8 +45,8 @@ async def _run(options: argparse.Namespace) -> None:
     election = Election(kube, lease, own_identity(), Terms())
     routes = {
         **probes.routes(lambda: None if controller.ready else "The caches are filling."),
-        "POST /filter": extender.filter,
-        "POST /prioritize": extender.prioritize,
+        "POST /filter": limited(extender.filter),
+        "POST /prioritize": limited(extender.prioritize),
     }
 
     async def take_turns() -> None:

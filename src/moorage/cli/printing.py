@@ -11,6 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from moorage.cli.admin_flags import Format
+from moorage.text import shorten
+
+MAX_TEXT = 4096
 
 _BAR_WIDTH = 20
 # A pipe gets one line to a row, for grep and awk.
@@ -64,7 +67,7 @@ def table(headings: str, rows: Iterable[Sequence[Cell]], empty: str = "") -> Non
 
 def bar(part: int, whole: int) -> Text:
     share = part / whole if whole else 0
-    filled = round(share * _BAR_WIDTH)
+    filled = round(min(max(share, 0), 1) * _BAR_WIDTH)
     full, vacant = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
     colour = "green" if share < 0.75 else "yellow" if share < 0.9 else "red"
     return Text.assemble(
@@ -78,4 +81,4 @@ def _shown(cell: object) -> str:
 
 
 def plain(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+    return shorten(text, MAX_TEXT)

@@ -16,13 +16,14 @@ from moorage.kube.snapshots import Content, Failure, Snapshot, SnapshotClass, Sn
 from moorage.kube.storage import Claim, PersistentVolume
 from moorage.kube.timestamps import timestamp
 from moorage.quantity import exact_size
+from moorage.text import shorten
 
 _FINALIZERS = (snapshots.SOURCE_FINALIZER, snapshots.BOUND_FINALIZER)
 
 
 class _Unbindable(MoorageError):
     def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
+        super().__init__(shorten(message))  # a snapshot's fields can be of any length
         self.reason = reason
 
 
@@ -243,7 +244,9 @@ class Binder:
 
     async def _write_status(self, snapshot: Snapshot, wanted: SnapshotStatus) -> None:
         if wanted != snapshot.status:
-            status: Body = {"error": None, **msgspec.to_builtins(wanted)}
+            # Whatever is left out would stay, and so differ again at every pass.
+            status: Body = dict.fromkeys(msgspec.to_builtins(snapshot.status))
+            status |= msgspec.to_builtins(wanted)
             written = await self._kube.patch(snapshot, {"status": status}, status=True)
             await self._view.snapshots.catch_up(written)
 

@@ -46,6 +46,5 @@ class Departures:
 
 def _node_labels(capacity: Capacity) -> list[str]:
     label = capacity.node_topology.match_labels.get(names.NODE_LABEL)
-    return (
-        [label] if label and _MANAGER.match(capacity.labels[names.CAPACITY_MANAGER_LABEL]) else []
-    )
+    manager = capacity.labels.get(names.CAPACITY_MANAGER_LABEL, "")
+    return [label] if label and _MANAGER.match(manager) else []

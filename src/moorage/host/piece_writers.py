@@ -11,6 +11,7 @@ from moorage.errors import Invalid
 from moorage.host import syscalls, transfer
 from moorage.host.files import opened
 from moorage.host.pieces import DEEPEST_TREE, DIRECTORY, Data, Entry, Leave, Mark, within
+from moorage.quantity import MAX_BYTES
 
 
 class ImageWriter:
@@ -41,6 +42,12 @@ class TreeWriter:
         self._file: tuple[int, Entry] | None = None
 
     def write(self, piece: Entry | Leave | Data) -> None:
+        try:
+            self._apply(piece)
+        except (OverflowError, ValueError) as error:  # no system call takes such a value
+            raise Invalid(f"The source sent an entry that no file can have: {error}.") from None
+
+    def _apply(self, piece: Entry | Leave | Data) -> None:
         if isinstance(piece, Data) and self._file:
             _write(self._file[0], piece, self._file[1].size)
             return
@@ -81,7 +88,7 @@ class TreeWriter:
                 os.mknod(at, kind | 0o600, entry.device)
         # Or a name that was first a link or a device would now be opened as a file.
         if stat.S_IFMT(os.lstat(at).st_mode) != kind or len(self._directories) > DEEPEST_TREE + 1:
-            raise Invalid(f"The source sent {entry.name!r} twice, or nested too deeply.")
+            raise Invalid(f"The source sent {entry.name[:200]!r} twice, or nested too deeply.")
         if kind == stat.S_IFDIR:
             self._directories.append((os.open(at, DIRECTORY), entry))
         elif kind == stat.S_IFREG and not entry.same_as:
@@ -127,7 +134,7 @@ def _checked(name: bytes) -> bytes:
 
 
 def _write(fd: int, data: Data, size: int) -> None:
-    if data.offset + len(data.content) > size:
+    if not 0 <= data.offset <= min(size, MAX_BYTES) - len(data.content):
         raise Invalid(f"The source sent data at byte {data.offset}, past its end at {size}.")
     if os.pwrite(fd, data.content, data.offset) != len(data.content):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -11,7 +11,7 @@ import stat
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 from zlib_ng.zlib_ng import crc32  # the same sum as zlib's, several times as fast
@@ -19,7 +19,7 @@ from zlib_ng.zlib_ng import crc32  # the same sum as zlib's, several times as fa
 from moorage.errors import OutOfRange
 from moorage.host import read_ahead, transfer
 from moorage.host.files import opened
-from moorage.quantity import KiB, MiB
+from moorage.quantity import MAX_BYTES, KiB, MiB
 
 CHUNK_BYTES = 2 * MiB
 DEEPEST_TREE = 256
@@ -29,6 +29,10 @@ DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _IMAGE_GRAIN, _TREE_GRAIN = 64 * KiB, 4 * KiB
 # These say where a file is, not what it is.
 _LOCAL_ATTRIBUTES = ("security.selinux", "btrfs.", "trusted.SGI_")
+# The nanoseconds that msgpack can hold: the years 1677 to 2554. btrfs allows any.
+_MIN_TIME, _MAX_TIME = -(2**63), 2**64 - 1
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
 
 
 class Entry(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -53,10 +57,10 @@ class Leave(msgspec.Struct, frozen=True, tag=True, array_like=True):
 class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """All before this offset of this entry has been streamed, and has this checksum."""
 
-    entry: int = 0
-    offset: int = 0
-    checksum: int = 0
-    done: int = 0  # bytes, for showing progress
+    entry: _Count = 0
+    offset: _Count = 0
+    checksum: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    done: _Count = 0  # bytes, for showing progress
 
 
 class Data(NamedTuple):
@@ -122,7 +126,7 @@ class Reader:
             points_to=os.readlink(at) if stat.S_ISLNK(mode) else b"",
             same_as=() if first == path else first,
             attributes=_attributes(at),
-            times=(status.st_atime_ns, status.st_mtime_ns),
+            times=(_clamped(status.st_atime_ns), _clamped(status.st_mtime_ns)),
         )
 
     def _data(self, fd: int, size: int, grain: int) -> Iterator[Piece]:
@@ -148,6 +152,10 @@ class Reader:
 def within(directory: int, name: bytes) -> bytes:
     """A path to a name in an open directory, for the calls that take no descriptor."""
     return b"/proc/self/fd/%d/%s" % (directory, name)
+
+
+def _clamped(time: int) -> int:
+    return min(max(time, _MIN_TIME), _MAX_TIME)
 
 
 def _attributes(at: bytes) -> tuple[tuple[bytes, bytes], ...]:

@@ -1,6 +1,6 @@
 """The controller's word to a node that it may make a claim's volume."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
@@ -8,14 +8,23 @@ from moorage import names
 from moorage.errors import WrongState
 from moorage.kube.objects import Key, Part
 from moorage.kube.storage import Claim
+from moorage.parameters import SMALLEST_FILESYSTEM
+from moorage.quantity import MAX_BYTES
 
 FORMAT = 1
 VOLUME_PREFIX = "pvc-"
 
+# Anyone can write the annotation. The largest that the controller writes is a third of these.
+MAX_LENGTH = 64 * 1024
+MAX_BRACKETS = 256
+
+_Name = Annotated[str, msgspec.Meta(max_length=253)]
+_Parsed = TypeVar("_Parsed")
+
 
 class Member(Part, frozen=True, order=True):
-    name: str
-    uid: str
+    name: _Name
+    uid: _Name
 
 
 class Group(NamedTuple):
@@ -35,15 +44,15 @@ class Group(NamedTuple):
 class Need(Part, frozen=True):
     """What a claim takes from a pool. No filesystem means raw block."""
 
-    pool: str
-    size: int
+    pool: _Name
+    size: Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
     filesystem: str | None
 
 
 class RemoteSource(Part, frozen=True):
     """A data source that another node is to hand over."""
 
-    node: str
+    node: _Name
     handle: str
     snapshot: bool
 
@@ -52,13 +61,13 @@ class Admission(Part, frozen=True):
     format: int
     # A template or a backup copies annotations, but never a UID.
     uid: str
-    node: str
+    node: _Name
     need: Need
     others: tuple[Member, ...] = ()
     source: RemoteSource | None = None
 
     def group(self, claim: Claim) -> Group:
-        members = sorted((Member(claim.name, self.uid), *self.others))
+        members = sorted({Member(claim.name, self.uid), *self.others})
         return Group(claim.metadata.namespace, tuple(members))
 
     def encode(self) -> str:
@@ -72,22 +81,28 @@ class _Envelope(Part, frozen=True):
 
 def of(claim: Claim) -> Admission | None:
     """The claim's own admission, if it has one that this version can read."""
-    try:
-        admission = msgspec.json.decode(claim.annotations.get(names.ADMISSION, ""), type=Admission)
-    except msgspec.DecodeError:
+    found = _parse(claim, Admission)
+    if found is None or found.uid != claim.uid or found.format != FORMAT:
         return None
-    return admission if admission.uid == claim.uid and admission.format == FORMAT else None
+    return found if found.need.filesystem in (None, *SMALLEST_FILESYSTEM) else None
 
 
 def refuse_newer(claim: Claim) -> None:
-    try:
-        found = msgspec.json.decode(claim.annotations.get(names.ADMISSION, ""), type=_Envelope)
-    except msgspec.DecodeError:
-        return
-    if found.uid == claim.uid and found.format > FORMAT:
+    found = _parse(claim, _Envelope)
+    if found and found.uid == claim.uid and found.format > FORMAT:
         raise WrongState(
             f"A newer Moorage admitted this claim, in format {found.format}. Finish the upgrade."
         )
+
+
+def _parse(claim: Claim, kind: type[_Parsed]) -> _Parsed | None:
+    text = claim.annotations.get(names.ADMISSION, "")
+    if not 0 < len(text) <= MAX_LENGTH or text.count("{") + text.count("[") > MAX_BRACKETS:
+        return None
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError:
+        return None
 
 
 def volume_name(claim_uid: str) -> str:

@@ -11,15 +11,23 @@ import msgspec
 from lightkube import KubeConfig
 
 from moorage.errors import MoorageError
-from moorage.kube.http import Response
+from moorage.kube import decoding, http
+from moorage.kube.http import Response, TooLarge
 from moorage.kube.objects import Body, Key, Object, Part
 from moorage.kube.session import TIMEOUT_SECONDS, Session
-from moorage.waiting import Throttle
+from moorage.text import shorten
+from moorage.waiting import Allowances, Throttle
 
 log = logging.getLogger(__name__)
 
 Kind = TypeVar("Kind", bound=Object)
 
+MAX_NAME = 253
+# Of one object. A reconciler that answers its own writes, or a tenant's, can go no faster.
+MAX_PATCH_BURST, MAX_PATCHES_A_SECOND = 60, 1
+
+# No tenant can write these, and their writers keep a pace of their own.
+_SELF_PACED = ("Lease", "NodeStorage", "CSIStorageCapacity")
 _PAGE = 500
 _MOST_THROTTLED_TRIES = 5
 
@@ -28,13 +36,17 @@ class ApiError(MoorageError):
     """`code` is the HTTP status, or 0 if no answer came; the request may then have taken effect."""
 
     def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
+        super().__init__(shorten(message))
         self.code = code
 
     @property
     def outdated(self) -> bool:
         """The object changed or went since it was read."""
         return self.code in (404, 409)
+
+
+class _AnswerTooLarge(ApiError):
+    pass
 
 
 class Selector(NamedTuple):
@@ -75,6 +87,7 @@ class Kube:
     ) -> None:
         self._session, self._throttle = Session(kubeconfig), throttle
         self.namespace = namespace or self._session.namespace
+        self._patches = Allowances(MAX_PATCHES_A_SECOND, MAX_PATCH_BURST)
 
     async def close(self) -> None:
         self._session.close()
@@ -84,6 +97,8 @@ class Kube:
         return await self._request("GET", path)
 
     async def get(self, kind: type[Kind], key: Key) -> Kind | None:
+        if not key.name:  # the path would be that of the whole list
+            return None
         try:
             return _decode(kind, await self._request("GET", _path(kind, *key)))
         except ApiError as error:
@@ -98,8 +113,14 @@ class Kube:
         found: list[Kind] = []
         query = {**_query(selector), "limit": str(_PAGE)}
         while True:
-            content = await self._request("GET", _path(kind, selector.namespace), query=query)
-            page = msgspec.json.decode(content, type=_Page)
+            try:
+                content = await self._request("GET", _path(kind, selector.namespace), query=query)
+            except _AnswerTooLarge:
+                if query["limit"] == "1":
+                    raise
+                query["limit"] = str(max(1, int(query["limit"]) // 8))
+                continue
+            page = _decode(_Page, content)
             found += filter(None, (_decode_or_skip(kind, item) for item in page.items or ()))
             if not page.metadata.next:
                 return found, page.metadata.resource_version
@@ -152,6 +173,10 @@ class Kube:
 
         Unlike `patch`, this doesn't fail when someone else has just written another field.
         """
+        if any(decoding.is_cut(target.annotations.get(key, "")) for key in annotations):
+            # Only the start of that value was cached, so the whole object must be unchanged.
+            metadata = {"annotations": dict(annotations), "labels": dict(labels)}
+            return await self.patch(target, {"metadata": metadata})
         steps = [{"op": "test", "path": "/metadata/uid", "value": target.uid}]
         steps += _map_steps("/metadata/annotations", target.annotations, annotations)
         steps += _map_steps("/metadata/labels", target.labels, labels)
@@ -182,6 +207,12 @@ class Kube:
                 raise
 
     async def _patch(self, target: Kind, body: object, style: str, *, status: bool = False) -> Kind:
+        if target.api.kind not in _SELF_PACED and not self._patches.take(target.uid):
+            raise ApiError(
+                429,
+                f"{target.api.kind} {target.key} has been written too often, so it waits. "
+                "See whether something else keeps changing it.",
+            )
         path = _path(type(target), *target.key) + ("/status" if status else "")
         content_type = f"application/{style}-patch+json"
         return _decode(type(target), await self._request("PATCH", path, body, content_type))
@@ -202,11 +233,13 @@ class Kube:
             try:
                 async with request as response:
                     answer = await response.read(TIMEOUT_SECONDS)
+            except TooLarge as error:
+                raise _AnswerTooLarge(0, str(_unreachable(error))) from None
             except OSError as error:
                 raise _unreachable(error) from None
             if response.status != 429:
                 break
-            pause = response.headers.get(b"retry-after", b"")
+            pause = response.headers.get(b"retry-after", b"")[:9]
             await asyncio.sleep(min(int(pause), 5) if pause.isdigit() else 1)
         if response.status >= 300:
             raise _error(answer, response.status)
@@ -221,8 +254,8 @@ def _path(kind: type[Object], namespace: str, name: str = "") -> str:
 
 def _segment(name: str) -> str:
     """Names come from users' objects, so one must never be able to lead to another resource."""
-    if name in (".", "..") or any(character in name for character in "/%?#"):
-        raise ApiError(404, f"{name!r} can't be the name of an object.")
+    if len(name) > MAX_NAME or name in (".", "..") or any(mark in name for mark in "/%?#\0"):
+        raise ApiError(404, f"{name[:MAX_NAME]!r} can't be the name of an object.")
     return name
 
 
@@ -256,19 +289,24 @@ async def _lines(response: Response, timeout: float) -> AsyncIterator[bytes]:
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:
                 yield line
+            if len(rest) > http.MAX_BODY_BYTES:
+                raise TooLarge(f"a change is past the limit of {http.MAX_BODY_BYTES} bytes")
 
 
 _Decoded = TypeVar("_Decoded")
 
 
 def _decode(kind: type[_Decoded], content: bytes | msgspec.Raw) -> _Decoded:
-    return msgspec.json.decode(content, type=kind)
+    try:
+        return decoding.decode(kind, content)
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"The API server's answer can't be read: {error}") from None
 
 
 def _decode_or_skip(kind: type[Kind], content: msgspec.Raw) -> Kind | None:
     try:
-        return _decode(kind, content)
-    except msgspec.ValidationError as error:
+        return decoding.decode_trimmed(kind, content)
+    except msgspec.DecodeError as error:
         key = _decode(Object, content).key
         log.error("%s %s is ignored, because it can't be read: %s", kind.api.kind, key, error)
         return None
@@ -276,7 +314,7 @@ def _decode_or_skip(kind: type[Kind], content: msgspec.Raw) -> Kind | None:
 
 def _error(content: bytes, code: int | None = None) -> ApiError:
     try:
-        status = _decode(_Status, content)
+        status = decoding.decode(_Status, content)
     except msgspec.DecodeError:
         status = _Status(message=content[:200].decode(errors="replace").strip())
     return ApiError(code or status.code, status.message)

@@ -7,15 +7,16 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from moorage.kube.client import ApiError, Kube
+from moorage.errors import MoorageError
+from moorage.kube.client import Kube
 from moorage.kube.core import Event
 from moorage.kube.objects import Body, Object
 from moorage.kube.timestamps import timestamp
+from moorage.text import shorten
 from moorage.waiting import Lull, run_together
 
 log = logging.getLogger(__name__)
 
-_LONGEST_MESSAGE = 1024
 _MOST_REMEMBERED = 4096
 # The API server forgets an Event after an hour, so one that still holds is said again.
 _REPEAT_SECONDS = 600
@@ -46,7 +47,7 @@ class _Outbox:
                 await self._lull.wait()
             try:
                 await self._kube.create(Event, event)
-            except ApiError as error:
+            except MoorageError as error:
                 log.info("An Event was not posted: %s", error)
 
 
@@ -72,6 +73,7 @@ class Recorder:
         await run_together(self._prompt.run(), self._unhurried.run())
 
     def _record(self, outbox: _Outbox, about: Object, kind: str, reason: str, message: str) -> None:
+        message = shorten(message)
         if not self._is_news((about.uid, reason), message):
             return
         fields = {"kind": about.api.kind, "key": str(about.key), "reason": reason}
@@ -84,7 +86,7 @@ class Recorder:
             "involvedObject": about.reference(),
             "type": kind,
             "reason": reason,
-            "message": message[:_LONGEST_MESSAGE],
+            "message": message,
             "source": self._source,
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),

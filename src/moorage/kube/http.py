@@ -10,6 +10,9 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import httptools
 
+MAX_HEAD_BYTES = 64 * 1024
+MAX_BODY_BYTES = 32 * 1024 * 1024  # of an answer, or of one line of a watch
+
 _MOST_CONNECTIONS = 64
 _IDLE_SECONDS = 80  # the API server closes a connection after 90
 _READ_BYTES = 256 * 1024
@@ -20,6 +23,10 @@ _KEEPALIVE = [
     (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
     (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
 ]
+
+
+class TooLarge(OSError):
+    """The answer is past a limit, so asking for less may help."""
 
 
 class Response:
@@ -33,6 +40,12 @@ class Response:
         self._parser = httptools.HttpResponseParser(self)
         self._body: list[bytes] = []
         self._complete = False
+        self._unread_bytes = 0  # received since the body was last taken
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            self.reusable = False
+            raise ValueError("a second answer")
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.lower()] = value
@@ -49,11 +62,14 @@ class Response:
     async def receive(self, timeout: float) -> None:
         async with asyncio.timeout(timeout):
             data = await self._reader.read(_READ_BYTES)
+        self._unread_bytes += len(data)
         if data:
             try:
                 self._parser.feed_data(data)
             except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
                 raise ConnectionError(f"its answer is not HTTP ({error})") from None
+            if self._unread_bytes > (limit := MAX_BODY_BYTES if self.status else MAX_HEAD_BYTES):
+                raise TooLarge(f"its answer is past the limit of {limit} bytes")
         elif self.status and self.headers.keys().isdisjoint(
             (b"content-length", b"transfer-encoding")
         ):
@@ -65,7 +81,7 @@ class Response:
         """What has come of the body since the last call. Empty at its end."""
         while not self._body and not self._complete:
             await self.receive(timeout)
-        part, self._body = b"".join(self._body), []
+        part, self._body, self._unread_bytes = b"".join(self._body), [], 0
         return part
 
     async def read(self, timeout: float) -> bytes:
@@ -74,6 +90,7 @@ class Response:
         return await self.part(timeout)
 
     def close(self) -> None:
+        self._body.clear()
         del self._parser  # it refers back to us, which would leave both to the cycle collector
 
 

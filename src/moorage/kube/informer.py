@@ -32,13 +32,20 @@ class Index(Generic[Kind]):
 
     def update(self, old: Kind | None, new: Kind | None) -> None:
         if old:
-            for key in set(self._keys_of(old)):
-                del self._found[key][old.key]
+            for key in filter(self._found.__contains__, self._keys(old)):
+                self._found[key].pop(old.key, None)
                 if not self._found[key]:
                     del self._found[key]
         if new:
-            for key in self._keys_of(new):
+            for key in self._keys(new):
                 self._found.setdefault(key, {})[new.key] = new
+
+    def _keys(self, cached: Kind) -> set[Hashable]:
+        try:
+            return set(self._keys_of(cached))
+        except Exception:  # one odd object must not stop the cache for all the others
+            log.exception("Indexing %s %s failed.", cached.api.kind, cached.key)
+            return set()
 
 
 class Informer(Generic[Kind]):
@@ -82,7 +89,7 @@ class Informer(Generic[Kind]):
         """Call `handler(old, new)` for what is cached now, and after each change."""
         self._handlers.append(handler)
         for cached in self:
-            handler(None, cached)
+            self._call(handler, cached.key, None, cached)
 
     def on_object(self, handler: Callable[[Kind], object]) -> None:
         """Likewise, with the object as last seen, even if it has just gone."""
@@ -157,7 +164,7 @@ class Informer(Generic[Kind]):
             if found:
                 self._apply(found.key, None if change == "DELETED" else found)
                 for handler in self._arrival_handlers if change == "ADDED" else ():
-                    handler(found)
+                    self._call(handler, found.key, found)
             self._advance(version)
 
     def _advance(self, version: str) -> None:
@@ -178,10 +185,13 @@ class Informer(Generic[Kind]):
         for index in self._indexes:
             index.update(old, new)
         for handler in self._handlers:
-            try:
-                handler(old, new)
-            except Exception:  # one odd object must not stop the cache for all the others
-                log.exception("Handling %s %s failed.", self._kind.api.kind, key)
+            self._call(handler, key, old, new)
+
+    def _call(self, handler: Callable[..., object], key: Key, *versions: Kind | None) -> None:
+        try:
+            handler(*versions)
+        except Exception:  # one odd object must not stop the cache for all the others
+            log.exception("Handling %s %s failed.", self._kind.api.kind, key)
 
 
 async def run_when_synced(

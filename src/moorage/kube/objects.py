@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from moorage.quantity import parse_size
+from moorage.quantity import bytes_in
 
 
 class Api(NamedTuple):
@@ -109,7 +109,7 @@ class Storage(Part, frozen=True):
 
     @property
     def bytes(self) -> int:
-        return parse_size(self.storage)
+        return bytes_in(self.storage)
 
 
 Body = dict[str, Any]

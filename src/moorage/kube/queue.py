@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -11,6 +11,8 @@ from typing import Any, Generic, TypeVar
 from moorage import metrics
 from moorage.errors import MoorageError
 from moorage.kube.client import ApiError
+from moorage.text import shorten
+from moorage.waiting import KeyedLocks
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +57,7 @@ class WorkQueue(Generic[_Key]):
         lane_of: Callable[[_Key], Hashable] = lambda key: None,
     ) -> None:
         self.name, self._reconcile, self._pace, self._lane_of = name, reconcile, pace, lane_of
-        self._lanes: defaultdict[Hashable, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(pace.workers)
-        )
+        self._lanes = KeyedLocks(pace.workers)
         self._ready: asyncio.Queue[_Key] = asyncio.Queue()
         self._wanted: set[_Key] = set()
         self._running: dict[_Key, float] = {}  # and since when
@@ -109,7 +109,7 @@ class WorkQueue(Generic[_Key]):
         return now - min(self._running.values(), default=now)
 
     async def _pass(self, key: _Key) -> None:
-        async with self._lanes[self._lane_of(key)]:
+        async with self._lanes.hold(self._lane(key)):
             self._wanted.remove(key)
             self._running[key] = time.monotonic()
             again = await self._attempt(key)
@@ -121,6 +121,13 @@ class WorkQueue(Generic[_Key]):
             # A pass that never waits would otherwise keep the whole loop to itself.
             await asyncio.sleep(0)
 
+    def _lane(self, key: _Key) -> Hashable:
+        try:
+            return self._lane_of(key)
+        except Exception:  # one odd object must not stop the queue for all the others
+            log.exception("Queue %s, %s: its lane is unknown.", self.name, shorten(str(key)))
+            return None
+
     async def _attempt(self, key: _Key) -> float | None:
         try:
             again = await self._reconcile(key)
@@ -128,14 +135,15 @@ class WorkQueue(Generic[_Key]):
             routine = isinstance(error, ApiError) and error.outdated
             level = logging.DEBUG if routine else logging.WARNING
             unforeseen = None if isinstance(error, MoorageError) else error
+            shown = shorten(str(key))
             log.log(
                 level,
                 "Queue %s, %s: %s",
                 self.name,
-                key,
-                error,
+                shown,
+                shorten(str(error)),
                 exc_info=unforeseen,
-                extra={"fields": {"queue": self.name, "key": str(key)}},
+                extra={"fields": {"queue": self.name, "key": shown}},
             )
             self._failures[key] += 1
             self._retries.inc()

@@ -8,6 +8,8 @@ from moorage.kube.snapshots import ALLOW_MODE_CHANGE, Content, Snapshot
 from moorage.kube.storage import Claim, PersistentVolume
 from moorage.quantity import exact_size
 
+MAX_HANDLE = 4096  # CSI allows 128 bytes, though some drivers take more
+
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 
 
@@ -16,6 +18,13 @@ class Source:
     holder: PersistentVolume | Content
     handle: str
     size: int
+
+    def __post_init__(self) -> None:
+        if len(self.handle) > MAX_HANDLE:
+            raise Invalid(
+                f"The handle of {self.holder.name} is past the limit of {MAX_HANDLE} characters. "
+                "Have an admin correct it."
+            )
 
 
 def source_name(claim: Claim) -> str:

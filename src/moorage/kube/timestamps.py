@@ -1,5 +1,6 @@
 """Times as the API writes them."""
 
+import math
 import time
 from datetime import UTC, datetime
 
@@ -10,4 +11,8 @@ def timestamp(seconds: float | None = None, precision: str = "seconds") -> str:
 
 
 def age(stamp: str | None) -> float:
-    return time.time() - datetime.fromisoformat(stamp).timestamp() if stamp else 0
+    """The seconds since then. A time that Python lacks, such as the year 0, is infinitely old."""
+    try:
+        return time.time() - datetime.fromisoformat(stamp).timestamp() if stamp else 0
+    except (ValueError, OverflowError):
+        return math.inf

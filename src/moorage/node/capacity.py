@@ -15,7 +15,7 @@ from moorage.kube.objects import Api, Body, Key, Object, OwnerReference
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Capacity, StorageClass
 from moorage.node.context import Context
-from moorage.quantity import exact_size, parse_size
+from moorage.quantity import bytes_in, exact_size
 
 Segment = frozenset[tuple[str, str]]
 
@@ -134,6 +134,8 @@ class CapacityPublisher:
             if slot not in self._figures:
                 self._figures[slot] = await self._measure(storage_class, slot.segment)
             await self._publish(slot, existing.pop(0) if existing else None)
+        else:
+            self._figures.pop(slot, None)
         for unwanted in existing:
             await self._context.kube.delete(unwanted)
 
@@ -181,7 +183,7 @@ def _slot(capacity: Capacity) -> Slot:
 
 def _figures(capacity: Capacity) -> Figures:
     sizes = (capacity.capacity, capacity.maximum_volume_size)
-    return Figures(*(None if size is None else parse_size(size) for size in sizes))
+    return Figures(*(None if size is None else bytes_in(size) for size in sizes))
 
 
 def _fnv(text: str) -> str:

@@ -71,7 +71,7 @@ class Provisioner:
         if not self._unmade(group, self._cached(group)):
             return None
         async with contextlib.AsyncExitStack() as stack:
-            for uid in sorted(member.uid for member in group.members):
+            for uid in sorted({member.uid for member in group.members}):
                 await stack.enter_async_context(self._locks.hold(volume_name(uid)))
             live = self._cached(group)
             # Once we have acted, the cache may still show a claim that we gave back, or that was

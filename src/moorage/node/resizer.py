@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from moorage import names
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
 from moorage.errors import MoorageError
@@ -18,12 +19,18 @@ from moorage.node import resize_steps as steps
 from moorage.node import secrets
 from moorage.node.capabilities import volume_capability
 from moorage.node.context import Capability, Context
-from moorage.quantity import exact_size
+from moorage.quantity import exact_size, human_size
+from moorage.room import LARGEST_VOLUME
+from moorage.text import shorten
 
 _OLD_CAPACITY = "volume.alpha.kubernetes.io/pre-resize-capacity"
 _NO_NODE_WORK = "volume.kubernetes.io/node-expansion-not-required"
 _POD_POLL_SECONDS = 5
 _INFEASIBLE_CODES = (Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.NOT_FOUND)
+_PAST_THE_LIMIT = (
+    f"The request is past the limit of {human_size(LARGEST_VOLUME)} for a volume. "
+    "Lower resources.requests.storage."
+)
 
 
 class _Failure(NamedTuple):
@@ -85,6 +92,10 @@ class Resizer:
             if claim.status.capacity.bytes >= size and _OLD_CAPACITY in volume.annotations:
                 await self._context.kube.annotate(volume, {_OLD_CAPACITY: None}, {})
             return None
+        if target > LARGEST_VOLUME and self._context.driver.name == names.DRIVER:
+            self._failures.pop(key, None)
+            await self._refuse_size(claim)
+            return None
         failure = self._failures.get(key)
         if failure and (failure.uid, failure.target) != (claim.uid, target):
             del self._failures[key]
@@ -97,6 +108,13 @@ class Resizer:
         ):
             return _POD_POLL_SECONDS
         return await self._resize(claim, volume, target)
+
+    async def _refuse_size(self, claim: Claim) -> None:
+        """Say so once. Only a lower request can help, so nothing is tried again."""
+        if steps.state(claim) != steps.INFEASIBLE or not _says(claim, _PAST_THE_LIMIT):
+            conditions = {steps.RESIZE_ERROR: _PAST_THE_LIMIT}
+            await self._write(claim, _status(claim, steps.INFEASIBLE, conditions))
+            self._context.events.warning(claim, "VolumeResizeFailed", _PAST_THE_LIMIT)
 
     async def _must_wait_for_pods(self, claim: Claim) -> bool:
         if not self._context.conventions.resize_only_unused:
@@ -151,7 +169,12 @@ class Resizer:
                 options=spec.mount_options,
             ),
         )
-        return await context.driver.client.expand_volume(request)
+        reply = await context.driver.client.expand_volume(request)
+        # Recorded as a success, it would leave the claim short, and be asked for again at once.
+        if reply.capacity_bytes and reply.capacity_bytes < target:
+            message = f"The driver grew the volume to {reply.capacity_bytes} bytes, not {target}."
+            raise DriverError(Code.OUT_OF_RANGE, message)
+        return reply
 
     async def _finish(
         self, claim: Claim, volume: PersistentVolume, size: int, node_work: bool
@@ -185,11 +208,11 @@ class Resizer:
             claim.uid, target, tries, time.monotonic() + pause, error.code
         )
         state = steps.INFEASIBLE if infeasible else steps.state(claim)
-        said = any(condition.message == str(error) for condition in claim.status.conditions)
-        if not said or state != steps.state(claim):
-            self._context.events.warning(claim, "VolumeResizeFailed", str(error))
+        message = shorten(str(error))
+        if not _says(claim, message) or state != steps.state(claim):
+            self._context.events.warning(claim, "VolumeResizeFailed", message)
             if error.final:
-                conditions = {steps.RESIZING: "", steps.RESIZE_ERROR: str(error)}
+                conditions = {steps.RESIZING: "", steps.RESIZE_ERROR: message}
                 await self._write(claim, _status(claim, state, conditions))
         return pause
 
@@ -197,6 +220,10 @@ class Resizer:
         written = await self._context.kube.patch(claim, change, status=True)
         await self._context.claims.catch_up(written)
         return written
+
+
+def _says(claim: Claim, message: str) -> bool:
+    return any(condition.message == message for condition in claim.status.conditions)
 
 
 def _status(claim: Claim, state: str | None, messages: dict[str, str]) -> Body:

@@ -16,6 +16,7 @@ from moorage.kube.timestamps import timestamp
 from moorage.node import secrets
 from moorage.node.context import Capability, Context, for_driver, name_from_uid
 from moorage.parameters import KUBERNETES_PREFIX
+from moorage.text import shorten
 
 _IN_PROGRESS_SECONDS = 1
 _METADATA_KEYS = tuple(
@@ -187,7 +188,8 @@ class Snapshotter:
     async def _fail(self, key: Key, reason: str, error: MoorageError) -> None:
         if (content := await self._kube.get(Content, key)) is None:
             return
-        self._context.events.warning(content, reason, str(error))
-        if not content.status.error or content.status.error.message != str(error):
-            status = {"readyToUse": False, "error": {"message": str(error), "time": timestamp()}}
+        message = shorten(str(error))
+        self._context.events.warning(content, reason, message)
+        if not content.status.error or content.status.error.message != message:
+            status = {"readyToUse": False, "error": {"message": message, "time": timestamp()}}
             await self._kube.patch(content, {"status": status}, status=True)

@@ -69,7 +69,7 @@ class VolumeMaker:
                     fstype=fstype,
                     options=storage_class.mount_options,
                 )
-                for mode in claim.spec.access_modes
+                for mode in dict.fromkeys(claim.spec.access_modes)
             ],
             parameters=for_driver(given, _CONSUMED),
             secrets=await secrets.read(context.kube, named.get(secrets.PROVISIONER)),
@@ -171,7 +171,7 @@ class VolumeMaker:
                 "finalizers": [names.PROVISIONER_FINALIZER] if deletes else [],
             },
             "spec": {
-                "accessModes": claim.spec.access_modes,
+                "accessModes": list(dict.fromkeys(claim.spec.access_modes)),
                 "capacity": {"storage": exact_size(made.volume.capacity_bytes)},
                 "claimRef": claim.reference(),
                 "csi": {

@@ -27,6 +27,7 @@ from moorage.pools.record import Claim, Handle, Resume, Volume
 from moorage.pools.served import ServedPool
 from moorage.pools.stillness import Stillness
 from moorage.pools.store import Store
+from moorage.text import shorten
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ _MOST_CONNECTIONS = 32
 _GREETING_SECONDS = 5
 _SILENCE_SECONDS = 60
 _MARK_SECONDS = 0.5
+_ACCEPT_PAUSE_SECONDS = 0.5
 
 _Result = TypeVar("_Result")
 
@@ -66,7 +68,12 @@ class Sender:
         listener.setblocking(False)
         conversations: set[asyncio.Task[None]] = set()
         while True:
-            connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError as error:  # such as a caller that gave up, or no descriptor left
+                log.warning("A connection to --copy-endpoint was not accepted: %s", error)
+                await asyncio.sleep(_ACCEPT_PAUSE_SECONDS)
+                continue
             if len(conversations) >= _MOST_CONNECTIONS:
                 connection.close()
                 continue
@@ -91,7 +98,7 @@ class Sender:
                 await self._blocking(lambda: link.send(refusal))
                 raise
         except (MoorageError, OSError) as error:
-            log.info("%s got no copy, or only part of one: %s", caller, error)
+            log.info("%s got no copy, or only part of one: %s", caller, shorten(str(error)))
         except Exception:
             log.exception("Serving %s failed.", caller)
         finally:

@@ -6,8 +6,10 @@ caller:  Request
 source:  Offer or Refusal; then, if data was asked for, its pieces and End
 """
 
+import math
 import socket
 import struct
+import time
 from typing import TypeVar
 
 import msgspec
@@ -15,9 +17,14 @@ import msgspec
 from moorage import errors
 from moorage.host import read_ahead
 from moorage.host.pieces import CHUNK_BYTES, Data, Entry, Leave, Mark
+from moorage.parameters import SMALLEST_FILESYSTEM
 from moorage.pools.record import Resume, Volume
+from moorage.quantity import MAX_BYTES, KiB, human_size
+from moorage.text import shorten
 
 FORMAT = 1
+# Of the messages that come before the pieces. Anyone who reaches the port can send the first.
+MAX_OPENING_BYTES = 64 * KiB
 
 _HEADER = struct.Struct("<?QI")  # whether it is data, its offset, its length
 _ERRORS = {
@@ -48,6 +55,12 @@ class Offer(_Message, frozen=True):
     # It names these very contents. If the request's differs, the pieces start from the beginning.
     token: str = ""
 
+    def __post_init__(self) -> None:
+        if not all(0 <= size <= MAX_BYTES for size in (self.volume.size, self.total)):
+            raise ValueError("a size is out of range")
+        if self.volume.filesystem not in (None, *SMALLEST_FILESYSTEM):
+            raise ValueError("the filesystem is unknown")
+
 
 class Refusal(_Message, frozen=True):
     kind: str
@@ -77,30 +90,42 @@ class Link:
             self.connection.sendall(message.content)
         else:
             encoded = msgspec.msgpack.encode(message)
+            if len(encoded) > CHUNK_BYTES:
+                raise errors.OutOfRange(
+                    f"A file's attributes are past the limit of {human_size(CHUNK_BYTES)}. "
+                    "Remove some of its extended attributes."
+                )
             self.connection.sendall(_HEADER.pack(False, 0, len(encoded)) + encoded)
 
-    def receive(self) -> Message | Data:
-        is_data, offset, length = _HEADER.unpack(self._fill(memoryview(bytearray(_HEADER.size))))
-        if length > CHUNK_BYTES:
+    def receive(self, limit: int = CHUNK_BYTES, deadline: float = math.inf) -> Message | Data:
+        def fill(buffer: bytearray | memoryview) -> memoryview:
+            return self._fill(memoryview(buffer), deadline)
+
+        is_data, offset, length = _HEADER.unpack(fill(bytearray(_HEADER.size)))
+        if length > limit:
             raise ConnectionError("the peer doesn't speak Moorage's protocol")
         if is_data:
-            return Data(offset, self._fill(next(self._buffers)[:length]))
+            return Data(offset, fill(next(self._buffers)[:length]))
         try:
-            message: Message = self._decoder.decode(self._fill(memoryview(bytearray(length))))
-        except msgspec.DecodeError as error:
+            message: Message = self._decoder.decode(fill(bytearray(length)))
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             raise ConnectionError(f"the peer's message can't be read ({error})") from None
         if isinstance(message, Refusal):
-            raise _ERRORS.get(message.kind, errors.Unavailable)(message.message)
+            raise _ERRORS.get(message.kind, errors.Unavailable)(shorten(message.message))
         return message
 
     def expect(self, kind: type[_Expected]) -> _Expected:
-        if not isinstance(message := self.receive(), kind):
+        """An opening message. The timeout is for all of it, however its bytes are spread."""
+        deadline = time.monotonic() + (self.connection.gettimeout() or math.inf)
+        if not isinstance(message := self.receive(MAX_OPENING_BYTES, deadline), kind):
             raise ConnectionError(f"the peer sent no {kind.__name__}")
         return message
 
-    def _fill(self, buffer: memoryview) -> memoryview:
+    def _fill(self, buffer: memoryview, deadline: float) -> memoryview:
         done, receive = 0, self.connection.recv_into
         while done < len(buffer):
+            if time.monotonic() > deadline:
+                raise TimeoutError("the peer is too slow")
             if not (count := receive(buffer[done:])):
                 raise ConnectionError("the connection was closed")
             done += count
