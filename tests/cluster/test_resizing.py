@@ -1,6 +1,7 @@
 """Growing volumes."""
 
 from moorage.quantity import MiB
+from tests.support import gauges
 from tests.support.api import annotations
 from tests.support.waiting import until
 
@@ -78,3 +79,30 @@ def test_without_room_the_claim_says_so_until_it_asks_for_less_or_space_is_freed
     assert status(cluster, "lowered")["allocatedResources"] == {"storage": "64Mi"}
     cluster.delete("pvc", "filler-node-1")
     until(lambda: cluster.bound("patient")["spec"]["capacity"]["storage"] == "1Gi")
+
+
+def test_a_request_past_the_limit_is_refused_once_and_a_lower_one_is_met(cluster):
+    sizes = {"past-int64": "1e19", "huge": "1e999", "capped": "8Ei", "just-past": f"{2**50}.5"}
+    for claim in sizes:
+        cluster.claim(claim, node="node-1")
+    for claim, size in sizes.items():
+        cluster.bound(claim)
+        cluster.request(claim, size)
+    for claim in sizes:
+        cluster.event(claim, "limit of 1Pi", "Lower resources.requests.storage")
+        assert "limit of 1Pi" in conditions(cluster, claim)["ControllerResizeError"]
+        assert status(cluster, claim)["allocatedResourceStatuses"] == {
+            "storage": "ControllerResizeInfeasible"
+        }
+    refused = cluster.list("pvc")
+    cluster.agent("node-1").restart()
+    with gauges.counting_writes(cluster) as writes:
+        writes.settle()
+    assert cluster.list("pvc") == refused
+
+    for claim in sizes:
+        cluster.request(claim, "64Mi")
+    for claim in sizes:
+        until(lambda claim=claim: "FileSystemResizePending" in conditions(cluster, claim))
+        assert "ControllerResizeError" not in conditions(cluster, claim)
+        assert cluster.bound(claim)["spec"]["capacity"]["storage"] == "64Mi"
