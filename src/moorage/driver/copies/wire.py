@@ -97,7 +97,10 @@ class Link:
                 )
             self.connection.sendall(_HEADER.pack(False, 0, len(encoded)) + encoded)
 
-    def receive(self, limit: int = CHUNK_BYTES, deadline: float = math.inf) -> Message | Data:
+    def receive(self) -> Message | Data:
+        return self._receive(CHUNK_BYTES, math.inf)
+
+    def _receive(self, limit: int, deadline: float) -> Message | Data:
         def fill(buffer: bytearray | memoryview) -> memoryview:
             return self._fill(memoryview(buffer), deadline)
 
@@ -117,7 +120,7 @@ class Link:
     def expect(self, kind: type[_Expected]) -> _Expected:
         """An opening message. The timeout is for all of it, however its bytes are spread."""
         deadline = time.monotonic() + (self.connection.gettimeout() or math.inf)
-        if not isinstance(message := self.receive(MAX_OPENING_BYTES, deadline), kind):
+        if not isinstance(message := self._receive(MAX_OPENING_BYTES, deadline), kind):
             raise ConnectionError(f"the peer sent no {kind.__name__}")
         return message
 
