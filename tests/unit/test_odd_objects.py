@@ -5,6 +5,7 @@ What they do about the objects is proven on the real API server, in tests/cluste
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -298,7 +299,9 @@ def only_short_foreseen_log_lines():
 
 async def first_passes(started):
     """Nothing here waits for input or output, so turns of the loop are all that the queues need."""
+    turns = itertools.count()
     while not started():
+        assert next(turns) < 1_000_000, "It waits for something that this test doesn't run."
         await asyncio.sleep(0)
     for _ in range(100):
         await asyncio.sleep(0)
