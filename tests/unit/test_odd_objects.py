@@ -355,7 +355,10 @@ COMMANDS = [
 @given(chances)
 def test_every_admin_command_ends_with_its_answer_or_a_sentence(chance):
     kube = Unchanging(Objects(chance))
-    with mock.patch.object(admin_flags, "connect", return_value=kube):
+    with (
+        mock.patch.object(admin_flags, "connect", return_value=kube),
+        mock.patch("asyncio.sleep"),  # nothing here changes for being waited for
+    ):
         for command in COMMANDS:
             output = chance.choice(["table", "table", "json", "yaml"])
             result = CliRunner().invoke(app, ["--kubeconfig", os.devnull, *command, "-o", output])
