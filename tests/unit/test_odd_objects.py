@@ -338,7 +338,7 @@ def test_the_agent_survives(chance):
         await nodes.fill()
         agent = Agent(kube, "node-1", nodes, lambda *_: ())
         running = agent.run(DriverClient(Agreeable(objects)), None)
-        await run_together(running, first_passes(lambda: agent.running))
+        await run_together(agent.watch(), running, first_passes(lambda: agent.running))
 
     with only_short_foreseen_log_lines():
         asyncio.run(run())
