@@ -1,6 +1,7 @@
 """Snapshots on clusters that are set up otherwise: other CRDs, none, or upstream's controller."""
 
 import dataclasses
+import os
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from tests.support.programs import KUBECONFIG, Programs, needs_upstream
 from tests.support.waiting import until
 
 OUR_CRDS = Path(moorage.sandbox.__file__).with_name("manifests") / "snapshot-crds.yaml"
-UPSTREAM_CRDS = Path(__file__).parents[3] / "shared" / "upstream-crds"
+# To try upstream's own, name a directory that holds them.
+NEW_CRDS = os.environ.get("MOORAGE_SNAPSHOT_CRDS", OUR_CRDS)
 
 
 def snapshot_and_restore(cluster):
@@ -35,10 +37,7 @@ def snapshot_and_restore(cluster):
     cluster.remove("content", "again", name_of(content))
 
 
-@pytest.mark.parametrize("crds", [OUR_CRDS, UPSTREAM_CRDS], ids=["ours", "upstream's"])
-def test_volumes_work_without_the_crds_and_snapshots_start_when_they_appear(cluster, crds):
-    if not crds.exists():
-        pytest.skip("upstream's CRDs are not beside the checkout")
+def test_volumes_work_without_the_crds_and_snapshots_start_when_they_appear(cluster):
     kubectl = cluster.sandbox.kubectl
     kubectl("delete", f"--filename={OUR_CRDS}")
     try:
@@ -47,7 +46,7 @@ def test_volumes_work_without_the_crds_and_snapshots_start_when_they_appear(clus
         cluster.claim("meanwhile", node="node-2")
         cluster.bound("meanwhile")
     finally:
-        kubectl("create", f"--filename={crds}")
+        kubectl("create", f"--filename={NEW_CRDS}")
         until(
             lambda: cluster.create(
                 "snapshotclass", "moorage", driver=DRIVER, deletionPolicy="Delete"

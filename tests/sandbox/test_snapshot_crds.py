@@ -1,12 +1,18 @@
 """The sandbox's snapshot CRDs hold what real clusters' do."""
 
+import hashlib
+import json
 from importlib.resources import files
-from pathlib import Path
 
-import pytest
 import yaml
 
-UPSTREAM = Path(__file__).parents[3] / "shared/upstream-crds"
+# What `digest` gives for each CRD of kubernetes-csi/external-snapshotter at commit afb2f0d85e00.
+# Take a new one from upstream's file, never from ours.
+UPSTREAM = {
+    "VolumeSnapshotClass": "3b21efdca66813f41f53ce20d6c7bfa7d872f57b88d65fc2ca85bfa6b6460e9c",
+    "VolumeSnapshotContent": "1fd688f91ec3f25599354078813d7f3b1dc60cc1d22cc2e26f8bb0f1f33d16e2",
+    "VolumeSnapshot": "3f5c280065e5f580d837dc80e69efd6c95eee3766c6e55792be113ce74ca76fc",
+}
 OURS = list(
     yaml.safe_load_all((files("moorage.sandbox") / "manifests/snapshot-crds.yaml").read_text())
 )
@@ -30,8 +36,10 @@ def served(definition):
     return spec["names"], spec["scope"], version["name"], version.get("subresources", {}), schema
 
 
-@pytest.mark.skipif(not UPSTREAM.exists(), reason=f"upstream's CRDs are not in {UPSTREAM}")
-@pytest.mark.parametrize("ours", OURS, ids=lambda crd: crd["spec"]["names"]["kind"])
-def test_same_shape_as_upstream(ours):
-    name = f"{ours['spec']['group']}_{ours['spec']['names']['plural']}.yaml"
-    assert served(ours) == served(yaml.safe_load((UPSTREAM / name).read_text()))
+def digest(definition):
+    text = json.dumps([definition["spec"]["group"], *served(definition)], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_same_shape_as_upstream():
+    assert {crd["spec"]["names"]["kind"]: digest(crd) for crd in OURS} == UPSTREAM
