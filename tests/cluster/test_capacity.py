@@ -112,7 +112,5 @@ def test_deleting_a_node_removes_its_reports_and_no_data(cluster):
     cluster.sandbox.nodes["node-3"].wait_until_volumes_can_be_made()
     until(lambda: NODE_LABEL in labels(cluster.get("node", "node-3")))
     cluster.sandbox.nodes["node-3"].wait_until_ready()
-    assert until(lambda: cluster.get("nodestorage", "node-3"))["status"]["pools"][0]["volumes"] == [
-        volume
-    ]
+    assert cluster.current_pool("node-3")["volumes"] == [volume]
     assert cluster.running(cluster.pod("app", "data")) == "node-3"

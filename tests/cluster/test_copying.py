@@ -208,6 +208,8 @@ def connect_from(machine, address):
 def test_a_caller_with_no_right_to_the_source_gets_nothing(cluster):
     cluster.claim("source", node="node-1")
     cluster.bound("source")
+    # An agent that an earlier test restarted has a new certificate, which comes with this report.
+    cluster.current_pool("node-1")
     identity, source = Identity(), cluster.get("nodestorage", "node-1")["status"]["copies"]
     cluster.create("node", "stranger")
     cluster.undo.callback(cluster.delete, "node", "stranger")

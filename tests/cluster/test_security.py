@@ -180,7 +180,7 @@ def test_copying_another_claims_marks_gives_a_tenant_nothing(cluster, tenant):
 
     tenant.create("pvc", "copy", metadata=marks, spec=spec)
     until(lambda: NODE_LABEL not in labels(cluster.get("pvc", "copy")))
-    assert cluster.pool("node-1")["volumes"] in ([], [name_of(volume)])
+    assert cluster.current_pool("node-1")["volumes"] == [name_of(volume)]
 
     tenant.patch("pvc", "copy", metadata={"annotations": {SELECTED_NODE: "node-1"}})
     own = cluster.bound("copy")

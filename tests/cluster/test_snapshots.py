@@ -136,7 +136,6 @@ def test_a_retained_snapshot_comes_back_through_a_pre_provisioned_content(cluste
 def test_a_snapshot_waits_for_its_node_and_for_room_and_holds_its_source_meanwhile(cluster):
     cluster.claim("source", "600Mi", node="node-1")
     cluster.bound("source")
-    until(lambda: cluster.pool("node-1").get("volumes"))
     cluster.leave_free("node-1", 100 * MiB)
     with cluster.stopped(cluster.agent("node-1")):
         cluster.snapshot("backup", "source")

@@ -72,6 +72,10 @@ def test_data_outlives_the_pod_the_agent_kubelet_and_the_node(cluster):
     assert cluster.running(cluster.pod("second", "data", "raw")) == node
     assert cluster.sh("second", read) == "kept\nkept"
 
+    cluster.sandbox.nodes[node].kubelet.restart()
+    cluster.wait_until_pods_are_known(node)
+    assert cluster.sh("second", read) == "kept\nkept"
+
     cluster.sandbox.restart(node, reboot=True)
     until(lambda: cluster.get("pod", "second")["status"]["containerStatuses"][0]["restartCount"])
     until(lambda: cluster.get("pod", "second")["status"]["containerStatuses"][0]["ready"])
@@ -176,7 +180,7 @@ def test_one_pod_uses_a_file_a_directory_and_a_disk_pool(cluster):
         cluster.sh("app", "dd if=/dev/urandom of=/directory/fill bs=1M count=16 conv=fsync")
     until(lambda: len(cluster.pool(node, "raw")["freeDevices"]) == 1)
     assert cluster.pool(node, "raw")["maxVolumeBytes"] > 64 * MiB, "the smaller disk was taken"
-    types = [pool["type"] for pool in cluster.get("nodestorage", node)["status"]["pools"]]
+    types = [pool["type"] for pool in cluster.pools(node)]
     assert sorted(types) == ["directory", "disk", "file"]
 
     cluster.request("directory", "32Mi")

@@ -107,6 +107,8 @@ class Release(Api):
         with self._without_etcd():
             restore = ("etcdctl", "snapshot", "restore", "/root/backup", "--data-dir=/var/lib/etcd")
             self.sandbox.exec("control-plane", *restore)
+        for node in self.sandbox.nodes:
+            self.wait_until_pods_are_known(node)
 
     def wipe_etcd(self):
         with self._without_etcd():

@@ -139,8 +139,6 @@ def test_restoring_an_older_backup_of_etcd_deletes_nothing(release):
     release.admin("recover")
     release.create("pvc", "newer", spec=claim_spec("300Mi", None))
     assert until(lambda: release.get("pvc", "newer")["spec"].get("volumeName")) == volume
-    for node in release.sandbox.nodes.values():
-        node.kubelet.start()
     assert_still_writing(release, before)
 
 

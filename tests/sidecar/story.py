@@ -1,4 +1,4 @@
-from tests.support.api import name_of
+from tests.support.api import finalizers, name_of
 from tests.support.cluster import from_snapshot
 from tests.support.waiting import until
 
@@ -16,10 +16,7 @@ def provision_snapshot_resize(cluster, storage_class, node):
     cluster.grown("data", "320Mi")
     until(
         lambda: (
-            not any(
-                "provisioner" in name
-                for name in cluster.get("snapshot", "backup")["metadata"]["finalizers"]
-            )
+            not any("provisioner" in name for name in finalizers(cluster.get("snapshot", "backup")))
         )
     )
     return name_of(cluster.bound("data")), content

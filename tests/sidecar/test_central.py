@@ -35,7 +35,7 @@ def test_a_standby_takes_over_and_does_every_job_with_topology_from_csi_nodes(cl
 
     def holders():
         leases = [lease for lease in cluster.list("lease") if "moorage" not in name_of(lease)]
-        return [lease["spec"]["holderIdentity"] for lease in leases]
+        return [lease["spec"].get("holderIdentity") for lease in leases]
 
     first = cluster.sidecar(FOREIGN, "node-1", *flags, register=False, POD_NAME="first")
     until(lambda: holders() == ["first"] * 3)

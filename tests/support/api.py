@@ -4,6 +4,8 @@ import httpx2 as httpx
 from lightkube import KubeConfig
 from lightkube.config.client_adapter import ConnectionParams
 
+from tests.support.waiting import until
+
 CORE, STORAGE, SNAPSHOT = "v1", "storage.k8s.io/v1", "snapshot.storage.k8s.io/v1"
 # Short name: API version, kind, plural, and whether it lives in a namespace.
 KINDS = {
@@ -17,6 +19,8 @@ KINDS = {
     "node": (CORE, "Node", "nodes", False),
     "namespace": (CORE, "Namespace", "namespaces", False),
     "daemonset": ("apps/v1", "DaemonSet", "daemonsets", True),
+    "deployment": ("apps/v1", "Deployment", "deployments", True),
+    "priorityclass": ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False),
     "lease": ("coordination.k8s.io/v1", "Lease", "leases", True),
     "flowschema": ("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas", False),
     "class": (STORAGE, "StorageClass", "storageclasses", False),
@@ -76,11 +80,25 @@ class Api:
             self.http.patch(self._path(kind, name, namespace), json=change, headers=headers)
         )
 
-    def delete(self, kind, name="", namespace=None):
+    def delete(self, kind, name="", namespace=None, **query):
         """With no name, every object of the kind."""
-        reply = self.http.delete(self._path(kind, name, namespace))
+        reply = self.http.delete(self._path(kind, name, namespace), params=query)
         if reply.status_code != 404:
             _checked(reply)
+
+    def wait_until_pods_are_known(self, node):
+        """A restarted kubelet is healthy before it has its pods, and refuses `exec` until then."""
+
+        def uids(path, **query):
+            pods = _checked(self.http.get(path, params=query))["items"]
+            return {pod["metadata"]["uid"] for pod in pods or ()}
+
+        def are_known():
+            running = f"spec.nodeName={node},status.phase=Running"
+            known = uids(f"/api/v1/nodes/{node}/proxy/pods")
+            return uids("/api/v1/pods", fieldSelector=running) <= known
+
+        until(are_known, what=f"the kubelet of {node} to know its pods")
 
     def _path(self, kind, name, namespace):
         version, _, plural, namespaced = KINDS[kind]

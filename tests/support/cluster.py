@@ -53,6 +53,17 @@ def add_small_class(sandbox):
     Api(sandbox.kubeconfig).create("class", "ext4", provisioner=DRIVER, **fields)
 
 
+class PoolReport(dict):
+    """A pool as its node reports it. Indexing also gives the fields that are omitted when empty."""
+
+    def __missing__(self, field):
+        return {"volumes": [], "snapshots": [], "orphans": [], "message": ""}[field]
+
+
+def pools_in(report):
+    return list(map(PoolReport, report.get("status", {}).get("pools", ())))
+
+
 class Cluster(Api):
     def __init__(self, sandbox):
         super().__init__(sandbox.kubeconfig, f"test-{uuid.uuid4().hex[:8]}")
@@ -82,6 +93,7 @@ class Cluster(Api):
         """Each claim appears at /NAME, as a directory or as a device."""
         container = {"name": "main", "image": IMAGE, "command": ["sh", "-c", script]}
         container |= {"volumeMounts": [], "volumeDevices": []}
+        container["resources"] = {"requests": spec.pop("requests", {})}
         for volume in volumes:
             container["volumeMounts"].append(
                 {"name": volume["name"], "mountPath": f"/{volume['name']}"}
@@ -126,7 +138,7 @@ class Cluster(Api):
 
     def leave_free(self, node, size):
         """Fill the node's pool with a volume named after it, up to this many bytes."""
-        free = self.pool(node)["freeBytes"]
+        free = self.current_pool(node)["freeBytes"]
         self.claim(f"filler-{node}", free - size, node=node, volumeMode="Block")
         until(lambda: self.pool(node)["freeBytes"] == size)
 
@@ -136,9 +148,7 @@ class Cluster(Api):
         default = {"name": "default", "type": "file", "path": POOL_PATH}
         default["size"] = self.sandbox.plan.options.pool_size
         machine.write(POOLS_FILE, {"pools": [default, *pools]})
-        self.undo.callback(
-            until, lambda: len(self.get("nodestorage", node)["status"]["pools"]) == 1
-        )
+        self.undo.callback(until, lambda: len(self.pools(node)) == 1)
         self.undo.callback(machine.write, POOLS_FILE, {"pools": [default]})
 
     def cordon(self, node):
@@ -184,6 +194,21 @@ class Cluster(Api):
             what=f"{claim} at {size}",
         )
 
+    def current_pool(self, node):
+        """The report of the node's default pool, once it lists just what is on the disk."""
+
+        def lasting(names):
+            return {name for name in names if name.startswith(("pvc-", "snapshot-"))}
+
+        def current():
+            recorded = (name[:-5] for name in self.on_disk(node) if name.endswith(".json"))
+            pool = self.pool(node)
+            assert pool
+            assert lasting(pool["volumes"] + pool["snapshots"]) == lasting(recorded)
+            return pool
+
+        return until(current)
+
     def remove(self, kind, *names):
         for name in names:
             self.delete(kind, name)
@@ -213,9 +238,13 @@ class Cluster(Api):
     def selected_node(self, claim):
         return annotations(self.get("pvc", claim)).get(SELECTED_NODE)
 
+    def pools(self, node):
+        report = self.get("nodestorage", node)
+        assert report, f"{node} has no report"
+        return pools_in(report)
+
     def pool(self, node, name="default"):
-        pools = self.get("nodestorage", node)["status"]["pools"]
-        return next((pool for pool in pools if pool["name"] == name), None)
+        return next((pool for pool in self.pools(node) if pool["name"] == name), None)
 
     def capacities(self, storage_class="ext4"):
         """By node."""
@@ -251,7 +280,7 @@ class Cluster(Api):
     def clean_up(self):
         """Delete all that the test made, and wait for every pool to be empty again."""
         with self.undo:
-            for kind in ("pod", "pvc", "snapshot"):
+            for kind in ("deployment", "pod", "pvc", "snapshot"):
                 self.delete(kind)
             until(self._is_empty, timeout=90)
         self.http.close()
@@ -269,7 +298,7 @@ class Cluster(Api):
         for kind in ("pod", "pvc", "snapshot", "content", "pv"):
             assert not (left := list(map(name_of, self.list(kind)))), f"{kind} {left}"
         for report in self.list("nodestorage"):
-            for pool in report["status"]["pools"]:
+            for pool in pools_in(report):
                 assert pool["freeBytes"] == pool["totalBytes"], report
         assert not self.on_disk()
         return True
