@@ -1,6 +1,7 @@
 import pytest
 
 from moorage.cluster.planner import scheduler_objection
+from moorage.cluster.preemption import requests
 from moorage.cluster.steering import Answer, Memory, Proposal
 from moorage.kube.core import Node, Pod
 from tests.support.objects import make
@@ -36,6 +37,50 @@ def test_a_lone_claim_is_accepted_by_silence_that_outlasts_the_back_off(pod_age,
 
 def test_silence_from_a_scheduler_that_never_heard_is_not_consent():
     assert proposal().answer(["b"], "", 15) is Answer.REFUSED
+
+
+def test_preemption_is_no_refusal_however_long_it_takes():
+    asked = proposal()
+    for now in (1, 20, 600):
+        assert asked.answer_while_preempting(["b", None], now, victims=False) is Answer.NONE_YET
+    assert asked.answer(["b", None], "SchedulerError", 601) is Answer.NONE_YET
+    assert asked.answer_while_preempting(["b", "b"], 602, victims=False) is Answer.ACCEPTED
+
+
+def test_a_lone_claims_silence_counts_from_when_the_victims_have_gone():
+    asked = proposal()
+    for now in (1, 600):
+        assert asked.answer_while_preempting(["b"], now, victims=True) is Answer.NONE_YET
+    assert asked.answer_while_preempting(["b"], 603, victims=False) is Answer.NONE_YET
+    assert asked.answer_while_preempting(["b"], 604, victims=False) is Answer.ACCEPTED
+
+
+def test_a_cleared_nomination_is_a_refusal():
+    asked = proposal()
+    asked.answer_while_preempting(["b"], 1, victims=True)
+    assert asked.answer(["b"], "Unschedulable", 2) is Answer.REFUSED
+
+
+def test_a_node_that_was_given_up_while_the_scheduler_waited_there_is_tried_again():
+    memory = Memory(refused={"a": "no"})
+    memory.give_up(proposal(), now=15)
+    assert "b" in memory.refused
+    failed = {"type": "PodScheduled", "status": "False", "reason": "SchedulerError"}
+    memory.hear(None, make(Pod, spec={}, status={"conditions": [failed]}), now=16)
+    assert memory.refused == {"a": "no"}
+
+
+def test_a_pods_requests_are_counted_as_the_scheduler_counts_them():
+    def container(cpu, **fields):
+        return {"resources": {"requests": {"cpu": cpu}}, **fields}
+
+    def cpu(**spec):
+        return requests(make(Pod, spec=spec))["cpu"]
+
+    main, sidecar = [container("1"), container("250m")], container("100m", restartPolicy="Always")
+    assert cpu(containers=main, initContainers=[sidecar], overhead={"cpu": "5m"}) == 1355
+    assert cpu(containers=main, initContainers=[sidecar, container("2")]) == 2100
+    assert cpu(containers=[container("1e400")]) == 0
 
 
 def test_refusals_are_forgotten_after_a_while():

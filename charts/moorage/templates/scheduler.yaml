@@ -10,6 +10,7 @@ extenders:
   - urlPrefix: http://moorage-extender.{{ .Release.Namespace }}.svc:8080
     filterVerb: filter
     prioritizeVerb: prioritize
+    preemptVerb: preempt
     weight: 5
     nodeCacheCapable: true
     # Without an answer, pods are placed as the stock scheduler would place them.

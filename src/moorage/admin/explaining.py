@@ -5,8 +5,9 @@ import msgspec
 from moorage import names
 from moorage.admin import listing
 from moorage.admin.survey import Row, Survey
-from moorage.cluster.party import Party, gather
+from moorage.cluster.party import Party, gather, target_of
 from moorage.cluster.planner import Planner, scheduler_objection
+from moorage.cluster.stranding import stranding
 from moorage.errors import NotFound
 from moorage.kube import admission
 from moorage.kube.client import Selector
@@ -168,11 +169,18 @@ async def _pending(survey: Survey, claim: Claim) -> Explanation:
     for refused, error in party.refusals:
         which = "It" if refused.uid == claim.uid else f"Its pod's claim {refused.name}"
         return Explanation(f"{which} can't be made as it stands.", str(error))
+    if volume := party.bound.get(claim.name):
+        return _mismatched(claim, volume)
+    if not claim.selected_node:
+        party.target = target_of(survey, party)
     planner = Planner(survey)
     nodes = [_verdict(planner, party, node) for node in survey.nodes]
     nodes.sort(key=lambda verdict: (not verdict.fits, verdict.node))
     if not any(verdict.fits for verdict in nodes):
-        return Explanation(planner.explain(party, {}), "Any one of the fixes below.", nodes)
+        reason = planner.explain(party, {})
+        if stranded := stranding(planner, party):
+            return Explanation(f"{reason} {stranded.reason}", stranded.fix, nodes)
+        return Explanation(reason, "Any one of the fixes below.", nodes)
     return msgspec.structs.replace(await _despite_room(survey, party), nodes=nodes)
 
 
@@ -185,6 +193,15 @@ async def _despite_room(survey: Survey, party: Party) -> Explanation:
     if pod and party.missing:
         absent = ", ".join(key.name for key in pod.claim_keys() if not survey.claims.get(key))
         return Explanation(f"Its pod {pod.name} also needs {absent}.", "Make those claims.")
+    if pod and party.awaited:
+        return Explanation(
+            f"Its pod {pod.name} first needs {', '.join(party.awaited)} to be bound.",
+            "See `kubectl describe pvc` for those claims.",
+        )
+    if pod and pod.preempting_on:
+        return Explanation(
+            f"The scheduler is evicting other pods from {pod.preempting_on} for its pod {pod.name}."
+        )
     if pod and pod.unscheduled_reason == "Unschedulable":
         said = " ".join(one.message for one in pod.status.conditions if one.type == "PodScheduled")
         return Explanation(
@@ -201,10 +218,12 @@ def _verdict(planner: Planner, party: Party, node: Node) -> Verdict:
     elif reason := scheduler_objection(party.pod, node):
         fix = "Change the pod's spec, or the node's labels or taints."
         fix = f"Run `kubectl uncordon {name}`." if node.spec.unschedulable else fix
-    elif reason := ledger.shortfall(name, party.needs):
+    elif reason := planner.shortfall(party, name):
         fix = _way_to_room(planner, party, name)
+    elif party.target and not (wanted := _verdict(planner, party.target, node)).fits:
+        return wanted
     else:
-        left = human_size(ledger.free_after(name, party.needs)[0])
+        left = human_size(ledger.free_after(name, party.needs_on(node))[0])
         return Verdict(node=name, fits=True, reason=f"it fits, and would leave {left} free")
     return Verdict(node=name, fits=False, reason=reason, fix=fix)
 
@@ -212,7 +231,7 @@ def _verdict(planner: Planner, party: Party, node: Node) -> Verdict:
 def _way_to_room(planner: Planner, party: Party, node: str) -> str:
     if node not in planner.ledger.nodes:
         return _ASK_DOCTOR
-    for need in party.needs.values():
+    for need in planner.needs(party, node).values():
         if (pool := planner.ledger.pool(node, need.pool)) is None:
             return f"Add the pool {need.pool} to the chart's pools, with a nodeSelector it matches."
         if not pool.healthy:

@@ -18,11 +18,13 @@ class ClaimWriter:
     """Each method returns once the cache shows what it wrote."""
 
     def __init__(self, kube: Kube, planner: Planner) -> None:
-        self._kube, self._ledger, self._claims = kube, planner.ledger, planner.view.claims
+        self._kube, self._planner = kube, planner
+        self._ledger, self._claims = planner.ledger, planner.view.claims
 
     def hold_room(self, party: Party, node: str | None) -> None:
+        held = self._planner.needs(party, node) if node else {}
         for uid, need in party.needs.items():
-            self._ledger.assume(uid, Charge(node, need) if node else None)
+            self._ledger.assume(uid, Charge(node, need) if node and uid in held else None)
 
     async def admit(self, party: Party, node: str) -> None:
         members = [Member(claim.name, claim.uid) for claim in party.claims]
@@ -46,24 +48,28 @@ class ClaimWriter:
         try:
             outcomes = await asyncio.gather(*map(write, party.wishes), return_exceptions=True)
         finally:
-            self.hold_room(party, None)
+            # A populator's room stays held until its prime claim is admitted.
+            self.hold_room(Party(party.pod, party.wishes), None)
         for outcome in outcomes:
             if outcome:
+                self.hold_room(party, None)
                 raise outcome
 
     async def propose(self, party: Party, node: str) -> None:
         """Write the node on one claim, and clear the others for the scheduler to answer on."""
         assert party.pod
-        first, *others = party.claims
+        # A claim that selects a node is given no existing PV, so take one that would get none.
+        new = self._planner.needs(party, node)
+        first, *others = sorted(party.claims, key=lambda claim: claim.uid not in new)
         self.hold_room(party, node)
         # The mark tells a later leader that this selected-node is not the scheduler's word.
         await self._write(first, {names.SELECTED_NODE: node, names.PROPOSAL: party.pod.uid}, {})
-        await self._clear(others)
+        await self._clear([*party.movable, *others])
 
     async def release(self, party: Party) -> None:
         """Leave the choice to the scheduler again."""
         self.hold_room(party, None)
-        await self._clear(party.claims[::-1])
+        await self._clear([*party.movable, *party.claims[::-1]])
 
     async def nudge(self, party: Party) -> None:
         """Any change to a claim makes the scheduler try its pod again."""

@@ -50,6 +50,13 @@ class Ledger:
         """Hold room for a decision that the API doesn't show yet, or give it up."""
         self._set(self._assumed, uid, charge)
 
+    def reassign(self, uid: str, heir: str | None) -> None:
+        """Pass the room that is held for one claim on to another, or give it up."""
+        if charge := self._assumed.get(uid):
+            self.assume(uid, None)
+            if heir:
+                self.assume(heir, charge)
+
     def pool(self, node: str, name: str) -> PoolReport | None:
         return self._pools.get(node, {}).get(name)
 

@@ -1,8 +1,10 @@
 """A party is the claims that are placed together: a pod's, or one that no pod uses yet."""
 
+import contextlib
 from dataclasses import dataclass, field
 
 from moorage import names, parameters
+from moorage.cluster.static_binding import Matches, bound_on
 from moorage.cluster.view import MoorageView
 from moorage.errors import Invalid, MoorageError, OutOfRange, WrongState
 from moorage.kube import admission, sources
@@ -10,7 +12,7 @@ from moorage.kube.admission import Need, RemoteSource
 from moorage.kube.core import Node, Pod
 from moorage.kube.objects import Key
 from moorage.kube.snapshots import Content
-from moorage.kube.storage import Claim, PersistentVolume, StorageClass
+from moorage.kube.storage import NO_PROVISIONER, Claim, PersistentVolume, StorageClass
 from moorage.quantity import human_size
 from moorage.room import LARGEST_VOLUME
 
@@ -28,13 +30,31 @@ class Wish:
     restore: str = ""
 
 
+@dataclass(frozen=True)
+class Unbound:
+    """A claim that the scheduler will bind or select for somebody else. That can't be undone."""
+
+    claim: Claim
+    provisioned_by: StorageClass | None  # None if only an existing PV will do
+
+
 @dataclass
 class Party:
     pod: Pod | None
     wishes: list[Wish] = field(default_factory=list)
     # The pod's other volumes, which tie it to some nodes or to one.
-    bound: list[PersistentVolume] = field(default_factory=list)
+    bound: dict[str, PersistentVolume] = field(default_factory=dict)  # by claim name
     pinned: dict[str, str] = field(default_factory=dict)  # claim name to node
+    placed_by_others: set[str] = field(default_factory=set)  # those that Moorage didn't admit
+    # Its claims that are yet to tie it: by the scheduler's choice, or before the scheduler looks.
+    unbound: list[Unbound] = field(default_factory=list)
+    awaited: list[str] = field(default_factory=list)
+    matches: list[Matches] = field(default_factory=list)
+    # Room that populators will take, by the UID of the prime claim or, until then, the pod's own.
+    populated: dict[str, Need] = field(default_factory=dict)
+    movable: list[Claim] = field(default_factory=list)  # selected, but no populator has begun there
+    # For a populator's prime claim, the party of the pod that is to use the volume.
+    target: "Party | None" = None
     refusals: list[tuple[Claim, MoorageError]] = field(default_factory=list)
     # A claim of the pod is yet to be created, or its node has yet to settle an earlier admission.
     missing: bool = False
@@ -46,7 +66,26 @@ class Party:
 
     @property
     def needs(self) -> dict[str, Need]:
-        return {wish.claim.uid: wish.need for wish in self.wishes}
+        return {wish.claim.uid: wish.need for wish in self.wishes} | self.populated
+
+    def needs_on(self, node: Node | None) -> dict[str, Need]:
+        """The needs, less those of the claims that would get an existing PV on the node."""
+        if not self.matches or node is None:
+            return self.needs
+        static = bound_on(node, self.matches)
+        return {uid: need for uid, need in self.needs.items() if uid not in static}
+
+    def ties_against(self, node: Node) -> dict[str, str]:
+        """The pod's claims that keep it off the node, by name, each with the reason."""
+        return {
+            claim: f"the pod's volume {volume.name} is elsewhere"
+            for claim, volume in self.bound.items()
+            if not volume.reachable_from(node.name, node.labels)
+        } | {
+            claim: f"the pod's claim {claim} is being made on {elsewhere}"
+            for claim, elsewhere in self.pinned.items()
+            if elsewhere != node.name
+        }
 
     def sources_on(self, node: str) -> int:
         """How many of the claims would rather be on the node, because their source is."""
@@ -55,18 +94,24 @@ class Party:
 
     def objection(self, node: Node) -> str | None:
         """Why these volumes can't be on the node, space aside."""
-        label = names.node_label(node.name)
+        labels = {**node.labels, names.NODE_LABEL: names.node_label(node.name)}
+        static = bound_on(node, self.matches)
         for wish in self.wishes:
-            if not wish.storage_class.allows({**node.labels, names.NODE_LABEL: label}):
+            if wish.claim.uid in static:
+                continue
+            if not wish.storage_class.allows(labels):
                 return f"class {wish.storage_class.name} leaves it out of allowedTopologies"
             if wish.source and wish.source.node != node.name and wish.restore == "source-only":
                 return f"the source of {wish.claim.name} is on {wish.source.node}"
-        for volume in self.bound:
-            if not volume.reachable_from(node.name, node.labels):
-                return f"the pod's volume {volume.name} is elsewhere"
-        for claim, elsewhere in self.pinned.items():
-            if elsewhere != node.name:
-                return f"the pod's claim {claim} is being made on {elsewhere}"
+        for reason in self.ties_against(node).values():
+            return reason
+        for other in self.unbound:
+            if other.claim.uid in static:
+                continue
+            if other.provisioned_by is None:
+                return f"it has no available PV for the pod's claim {other.claim.name}"
+            if not other.provisioned_by.allows(labels):
+                return f"class {other.provisioned_by.name} leaves it out of allowedTopologies"
         return None
 
 
@@ -80,19 +125,94 @@ def gather(view: MoorageView, pod: Pod | None, keys: list[Key]) -> Party:
     party.missing = len(claims) < len(keys)
     waiting = {claim.uid for claim in claims if is_waiting(view, claim)}
     for claim in claims:
-        if claim.uid in waiting:
-            try:
-                party.wishes.append(_wish(view, claim, len(waiting)))
-            except MoorageError as error:
+        admitted = admission.of(claim)
+        try:
+            if volume := view.volume_of(claim) or _prebound(view, claim):
+                party.bound[claim.name] = volume
+                if not admitted:
+                    party.placed_by_others.add(claim.name)
+            elif claim.uid in waiting:
+                _add_own(view, party, claim, len(waiting))
+            elif admitted:
+                party.pinned[claim.name] = admitted.node
+                party.unsettled |= any(member.uid in waiting for member in admitted.others)
+            elif claim.wants_volume:
+                _add_other(view, party, claim)
+        except MoorageError as error:
+            if claim.uid in waiting:
                 party.refusals.append((claim, error))
-        elif volume := view.volume_of(claim):
-            party.bound.append(volume)
-        elif admitted := admission.of(claim):
-            party.pinned[claim.name] = admitted.node
-            party.unsettled |= any(member.uid in waiting for member in admitted.others)
-        elif claim.wants_volume and claim.selected_node:
-            party.pinned[claim.name] = claim.selected_node
     return party
+
+
+def target_of(view: MoorageView, party: Party) -> Party | None:
+    """The party of the pod for which a populator fills one of this party's claims."""
+    for prime in party.claims:
+        for claim in view.populated[prime.prime_for]:
+            for pod in view.pods_by_claim[claim.key]:
+                return gather(view, pod, pod.claim_keys())
+    return None
+
+
+def _prebound(view: MoorageView, claim: Claim) -> PersistentVolume | None:
+    return view.prebound(claim) if claim.wants_volume and not admission.of(claim) else None
+
+
+def _matches(view: MoorageView, party: Party, claim: Claim) -> Matches:
+    """The PVs that a scheduler could bind the claim to. A pod with a nodeName has no scheduler."""
+    storage_class = view.classes.named(claim.class_name)
+    scheduled = party.pod and not party.pod.spec.node_name
+    delayed = scheduled and storage_class and not storage_class.immediate
+    return Matches(claim, view.available[claim.class_name] if delayed else ())
+
+
+def _add_own(view: MoorageView, party: Party, claim: Claim, party_size: int) -> None:
+    if matches := _matches(view, party, claim):
+        party.matches.append(matches)
+    try:
+        party.wishes.append(_wish(view, claim, party_size))
+    except MoorageError:
+        if not matches or claim.selected_node is not None:
+            raise
+        party.unbound.append(Unbound(claim, None))
+
+
+def _add_other(view: MoorageView, party: Party, claim: Claim) -> None:
+    """Count a claim that waits for a static PV, another driver or a populator."""
+    storage_class = view.classes.named(claim.class_name)
+    node = claim.selected_node
+    if storage_class and storage_class.provisioner == view.driver:
+        prime = next(iter(view.primes[claim.uid]), None)
+        with contextlib.suppress(Invalid):  # its prime claim is told of a wrong class
+            party.populated |= _populated(view, claim, prime, storage_class)
+        # A populator never moves its prime claim, so that one decides.
+        node = (prime.selected_node or node) if prime else None
+        if claim.selected_node not in (None, node):
+            party.movable.append(claim)
+    if node:
+        party.pinned[claim.name] = node
+        party.placed_by_others.add(claim.name)
+    elif storage_class is None or storage_class.immediate:
+        party.awaited.append(claim.name)
+    elif party.pod and not party.pod.spec.node_name:
+        if matches := _matches(view, party, claim):
+            party.matches.append(matches)
+        static_only = storage_class.provisioner == NO_PROVISIONER
+        party.unbound.append(Unbound(claim, None if static_only else storage_class))
+
+
+def _populated(
+    view: MoorageView, claim: Claim, prime: Claim | None, storage_class: StorageClass
+) -> dict[str, Need]:
+    """The room that the claim's populator will take, unless the ledger has it already."""
+    chosen = parameters.parse(storage_class.parameters)
+    if prime:
+        return {prime.uid: _need(prime, chosen)} if is_waiting(view, prime) else {}
+    return {claim.uid: _need(claim, chosen)}
+
+
+def _need(claim: Claim, chosen: parameters.Parameters, least: int = 0) -> Need:
+    filesystem = None if claim.block else chosen.filesystem
+    return Need(chosen.pool, max(claim.requested_bytes, least), filesystem)
 
 
 def _wish(view: MoorageView, claim: Claim, party_size: int) -> Wish:
@@ -110,17 +230,15 @@ def _wish(view: MoorageView, claim: Claim, party_size: int) -> Wish:
         )
     if party_size > MOST_CLAIMS_IN_A_POD:
         raise OutOfRange(f"A pod may have {MOST_CLAIMS_IN_A_POD} new claims, not {party_size}.")
-    size, filesystem = claim.requested_bytes, None if claim.block else chosen.filesystem
     if claim.source is None:
-        return Wish(claim, storage_class, Need(chosen.pool, size, filesystem))
+        return Wish(claim, storage_class, _need(claim, chosen))
     source = _source(view, claim)
     label = source.holder.labels.get(names.NODE_LABEL)
     if label is None:
         raise WrongState(f"No node is known to have the data of {source.holder.name}.")
     holder = next((node.name for node in view.nodes_by_label[label]), label)
     where = RemoteSource(holder, source.handle, snapshot=isinstance(source.holder, Content))
-    need = Need(chosen.pool, max(size, source.size), filesystem)
-    return Wish(claim, storage_class, need, where, chosen.restore)
+    return Wish(claim, storage_class, _need(claim, chosen, source.size), where, chosen.restore)
 
 
 def _check(claim: Claim) -> None:

@@ -4,10 +4,12 @@ import time
 from collections import defaultdict
 
 from moorage import metrics, names
+from moorage.cluster import preemption
 from moorage.cluster.claim_writer import ClaimWriter
-from moorage.cluster.party import Party, gather, is_waiting
+from moorage.cluster.party import Party, gather, is_waiting, target_of
 from moorage.cluster.planner import Planner
 from moorage.cluster.steering import PARKED, Answer, Memory, Proposal
+from moorage.cluster.stranding import stranding
 from moorage.cluster.view import PENDING_PODS
 from moorage.kube import admission
 from moorage.kube.client import Kube, Selector
@@ -20,6 +22,7 @@ from moorage.kube.timestamps import age
 
 _WAKE_SECONDS = 0.2
 _POLL_SECONDS = 0.5
+_VICTIM_POLL_SECONDS = 2
 # Kubernetes is about to name the provisioner on the claim, and warns the user if we write first.
 _GIVE_WAY_SECONDS = 0.05
 _GAVE_BACK = "it gave the claim back a moment ago"
@@ -60,6 +63,9 @@ class Placement:
         pods = self._view.pods_by_claim[claim.key]
         if not (new and new.selected_node and new.wants_volume):
             self._born_selected.discard(claim.uid)
+        if claim.prime_for:
+            heir = claim.uid if new and is_waiting(self._view, new) else None
+            self._planner.ledger.reassign(claim.prime_for, heir)
         if new is None or not new.wants_volume:
             self._memories.pop(claim.uid, None)
             self._planner.ledger.assume(claim.uid, None)
@@ -76,13 +82,16 @@ class Placement:
         pod = new or old
         assert pod
         if new is None:
-            if self._memories.pop(pod.uid, Memory()).proposal:
+            if self._memories.pop(pod.uid, Memory()).proposal or pod.preempting_on:
                 self._give_up_room(pod.claim_keys())
-        elif (memory := self._memories.get(pod.uid)) and memory.proposal:
-            memory.proposal.hear(new.unscheduled_reason, time.monotonic())
-            memory.proposal.acknowledged |= new.status.nominated_node_name == memory.proposal.node
-        for key in pod.claim_keys():
-            self._consider(key)
+        elif new.preempting_on or new.uid in self._memories:
+            memory = self._memories[new.uid]
+            memory.hear(old, new, time.monotonic())
+            if old and old.preempting_on not in ("", new.preempting_on) and not memory.proposal:
+                self._give_up_room(pod.claim_keys())
+        for claim in filter(None, map(self._view.claims.get, pod.claim_keys())):
+            for one in (claim, *self._view.primes[claim.uid]):
+                self._consider(one.key)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if not old or not new or (old.spec, old.labels) != (new.spec, new.labels):
@@ -126,6 +135,9 @@ class Placement:
                     await self._release(party, self._memories[party.pod.uid])
                 self._blocked.add(key)
                 return None
+            if key not in keys:
+                self._blocked.add(key)  # it is to get an existing PV, unless that goes
+                return None
             return await self._place(party, self._memories[(party.pod or party.claims[0]).uid])
         finally:
             self._busy -= keys
@@ -152,6 +164,8 @@ class Placement:
         pod = party.pod
         immediate = [wish for wish in party.wishes if wish.storage_class.immediate]
         marks = {claim.annotations.get(names.PROPOSAL) for claim in party.claims} - {None}
+        if pod and marks == {pod.uid} and not memory.proposal:
+            self._resume(party, pod, memory)
         if marks and not (pod and marks == {pod.uid} and memory.proposal):
             await self._release(party, memory)
         elif not all(wish.claim.provisioner for wish in immediate):
@@ -159,6 +173,10 @@ class Placement:
         elif pod and pod.spec.node_name:
             if not party.missing:
                 return await self._place_unscheduled(party, party, memory)
+        elif immediate and party.awaited:
+            awaited = " and ".join(party.awaited)
+            message = f"Waiting for the pod's {awaited} to be bound, which may decide the node."
+            self._events.normal(immediate[0].claim, "Steering", message)
         elif immediate:
             # The scheduler waits for these, so they go first, where the rest will fit too.
             return await self._place_unscheduled(party, Party(pod, immediate), memory)
@@ -168,10 +186,23 @@ class Placement:
             return await self._answer_scheduler(party, memory)
         return None
 
+    def _resume(self, party: Party, pod: Pod, memory: Memory) -> None:
+        """Take up an earlier leader's proposal where starting afresh could cost an eviction."""
+        marked = next(claim for claim in party.claims if names.PROPOSAL in claim.annotations)
+        node, selected = marked.selected_node, [claim.selected_node for claim in party.claims]
+        accepted = len(selected) > 1 and set(selected) == {node}
+        if node is not None and (accepted or pod.has_priority or node == pod.preempting_on):
+            now = time.monotonic()
+            memory.proposal = Proposal(node, now, age(pod.metadata.creation_timestamp))
+            memory.proposal.hear(pod.unscheduled_reason, now)
+            memory.may_evict = pod.has_priority
+            self._writer.hold_room(party, node)
+
     async def _place_unscheduled(
         self, party: Party, admitted: Party, memory: Memory
     ) -> float | None:
         """Choose the node ourselves, because no scheduler will."""
+        party.target = target_of(self._view, party)
         chosen = {claim.selected_node for claim in party.claims} - {None}
         node = chosen.pop() if len(chosen) == 1 and not party.pod else None
         if not node or node in memory.refused or self._planner.objection(party, node):
@@ -196,7 +227,18 @@ class Placement:
     async def _await_scheduler(self, party: Party, memory: Memory) -> float | None:
         if not party.pod or party.pod.unscheduled_reason != "Unschedulable":
             return None
-        if not any(self._planner.candidates(party, {})):
+        nominated = party.pod.preempting_on
+        objection = self._planner.objection(party, nominated) if nominated else None
+        if nominated and not objection:
+            self._writer.hold_room(party, nominated)  # or the evictions may be for nothing
+            return None
+        starved = not any(self._planner.candidates(party, {}))
+        if party.unbound and len(party.needs) > 1 and (objection or starved or party.movable):
+            # Before the scheduler ties the pod to a node that can't hold the sum.
+            reason = f"{nominated} can't take the volumes: {objection}." if objection else ""
+            await self._steer(party, memory, reason)
+            return None
+        if starved:
             memory.expect_scheduler()
             return self._starve(party, memory)
         # Still blocked, so that we see the room go again, as it does when a rival takes it.
@@ -213,27 +255,52 @@ class Placement:
         if proposal.node == PARKED:
             if not any(self._planner.candidates(party, memory.refused)):
                 return self._starve(party, memory)
-            await self._release(party, memory)
+            memory.may_evict |= pod.has_priority and len(party.wishes) > 1
+            await self._move_on(party, memory)
             return None
         selected = [claim.selected_node for claim in party.claims]
-        match proposal.answer(selected, pod.unscheduled_reason, now):
+        lone, preempting = len(selected) == 1, pod.preempting_on == proposal.node
+        proposal.acknowledged |= lone and (
+            any(claim.selected_node == proposal.node for claim in party.movable)
+            or self._planner.is_tied_to(party, proposal.node)
+        )
+        if preempting:
+            message = f"Waiting for the scheduler to evict other pods from {proposal.node}."
+            self._events.normal(party.claims[0], "Steering", message)
+            victims = lone and await preemption.has_victims(self._kube, proposal.node)
+            answer = proposal.answer_while_preempting(selected, now, victims=victims)
+        else:
+            answer = proposal.answer(selected, pod.unscheduled_reason, now)
+        match answer:
             case Answer.NONE_YET:
-                return _POLL_SECONDS
+                return _VICTIM_POLL_SECONDS if preempting else _POLL_SECONDS
             case Answer.ACCEPTED:
                 return await self._admit_or_steer(party, memory, proposal.node)
             case Answer.REFUSED:
-                # Not straight on to the next node: a second refusal would look just like this one.
-                memory.refuse(proposal.node, "the scheduler won't put the pod there", now)
-                await self._release(party, memory)
+                memory.give_up(proposal, now)
+                await self._move_on(party, memory)
                 return None
+
+    async def _move_on(self, party: Party, memory: Memory) -> None:
+        """Leave the choice to the scheduler again, unless a wrong one would do lasting harm.
+
+        Going straight on is slower: a second refusal looks just like the first, so it times out.
+        """
+        evicts = memory.may_evict or memory.preempted_on
+        strands = party.unbound and len(party.needs) > 1
+        if (evicts or strands) and self._planner.has_wrong_choice(party):
+            await self._steer(party, memory, "")
+        else:
+            await self._release(party, memory)
 
     async def _admit_or_steer(self, party: Party, memory: Memory, node: str) -> float | None:
         objection = self._planner.objection(party, node)
         # The scheduler's earlier refusal doesn't count, now that it has chosen the node itself.
         if not objection and party.pod and memory.refused.get(node) == _GAVE_BACK:
             objection = _GAVE_BACK
-        has_sources = party.pod and any(wish.source for wish in party.wishes)
-        best = self._planner.best(party, memory.refused) if objection or has_sources else None
+        # Once pods have been evicted from a node, a copy is better than evicting more.
+        drawn = party.pod and memory.preempted_on != node and any(w.source for w in party.wishes)
+        best = self._planner.best(party, memory.refused) if drawn else None
         if objection:
             reason = f"{node} can't take the volumes: {objection}."
         elif best and party.sources_on(best) > party.sources_on(node):
@@ -242,19 +309,27 @@ class Placement:
             memory.proposal = None
             await self._writer.admit(party, node)
             return None
-        lone = len(party.wishes) == 1 and not party.wishes[0].source
+        lone = len(party.needs) == 1 and not party.wishes[0].source and not memory.preempted_on
         if not party.pod or (lone and node not in memory.handed_back):
             # One claim is what the scheduler can judge by itself, once capacity is published.
             memory.handed_back.add(node)
             message = f"{reason} The claim goes back to the scheduler."
             self._events.warning(party.claims[0], "ProvisioningFailed", message)
             await self._release(party, memory)
-        elif best:
-            self._events.normal(party.claims[0], "Steering", f"{reason} Proposing {best}.")
-            await self._propose(party, memory, best)
         else:
-            await self._propose(party, memory, PARKED)
+            await self._steer(party, memory, reason)
         return None
+
+    async def _steer(self, party: Party, memory: Memory, reason: str) -> None:
+        """Propose another node, or park the pod if there is none."""
+        node = await preemption.choose_node(self._kube, self._planner, party, memory.refused)
+        if node is None:
+            await self._propose(party, memory, PARKED)
+        elif self._planner.needs(party, node).keys() <= party.populated.keys():
+            await self._release(party, memory)  # all would get existing PVs, so none can say it
+        else:
+            self._events.normal(party.claims[0], "Steering", f"{reason} Proposing {node}.".lstrip())
+            await self._propose(party, memory, node)
 
     async def _propose(self, party: Party, memory: Memory, node: str) -> None:
         assert party.pod
@@ -277,6 +352,8 @@ class Placement:
     def _starve(self, party: Party, memory: Memory) -> float | None:
         """Say why no node will do, and look again when anything changes."""
         message = self._planner.explain(party, memory.refused)
+        if stranded := stranding(self._planner, party):
+            message = f"{message} {stranded.reason} {stranded.fix}"
         for claim in party.claims:
             self._events.warning(claim, "ProvisioningFailed", message)
         self._blocked.add(party.claims[0].key)

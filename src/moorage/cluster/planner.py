@@ -8,6 +8,7 @@ from moorage.cluster.party import Party
 from moorage.cluster.view import MoorageView
 from moorage.errors import choices
 from moorage.kube import admission
+from moorage.kube.admission import Need
 from moorage.kube.core import Node, Pod, Taint
 from moorage.kube.node_storage import NodeStorage
 from moorage.kube.storage import Claim
@@ -59,7 +60,26 @@ class Planner:
         """Why the volumes can't be made on a node that the pod can use."""
         if (node := self.view.nodes.named(name)) is None:
             return "there is no such node"
-        return self.volume_objection(party, node) or self.ledger.shortfall(name, party.needs)
+        return self.volume_objection(party, node) or self.shortfall(party, name)
+
+    def needs(self, party: Party, node: str) -> dict[str, Need]:
+        """What the party would take from the node's pools."""
+        return party.needs_on(self.view.nodes.named(node))
+
+    def shortfall(self, party: Party, node: str) -> str | None:
+        needs = self.needs(party, node)
+        return self.ledger.shortfall(node, needs) if needs else None
+
+    def has_wrong_choice(self, party: Party) -> bool:
+        """Whether the scheduler could choose a node that can't take the volumes."""
+        allowed = (node for node in self.view.nodes if not scheduler_objection(party.pod, node))
+        return any(self.objection(party, node.name) for node in allowed)
+
+    def is_tied_to(self, party: Party, name: str) -> bool:
+        """Whether the pod's other claims leave it no node but this one."""
+        return bool(party.bound or party.pinned) and all(
+            party.ties_against(node) for node in self.view.nodes if node.name != name
+        )
 
     def volume_objection(self, party: Party, node: Node) -> str | None:
         """Why the volumes can't be on the node, space aside."""
@@ -80,14 +100,17 @@ class Planner:
         return (node.name for node in self.view.nodes if not self._verdict(party, node, refused))
 
     def best(self, party: Party, refused: Mapping[str, str]) -> str | None:
-        """One that has the volumes, as after etcd is restored; or their sources; or most room."""
-        needs = party.needs
+        return next(iter(self.ranked(party, refused)), None)
+
+    def ranked(self, party: Party, refused: Mapping[str, str]) -> list[str]:
+        """First one that has the volumes, as after etcd is restored; their sources; most room."""
 
         def merit(node: str) -> tuple[bool, int, int]:
+            needs = self.needs(party, node)
             has_data = any(self.ledger.holds(node, uid) for uid in needs)
             return has_data, party.sources_on(node), self.ledger.free_after(node, needs)[0]
 
-        return max(sorted(self.candidates(party, refused)), key=merit, default=None)
+        return sorted(sorted(self.candidates(party, refused)), key=merit, reverse=True)
 
     def explain(self, party: Party, refused: Mapping[str, str]) -> str:
         """Why no node will do, starting with those that come closest."""
@@ -108,17 +131,20 @@ class Planner:
             ),
         ):
             nodes_by_reason[self._verdict(party, node, refused)].append(node.name)
-        reasons = [f"{_some(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
+        reasons = [f"{some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
         more = " And so on." if len(reasons) > _MOST_REASONS else ""
-        claims = " and ".join(claim.name for claim in party.claims)
-        together = " together" if len(party.wishes) > 1 else ""
+        populated = ["the pod's populated claims"] if party.populated else []
+        own = party.claims or [other.claim for other in party.unbound]
+        claims = " and ".join([*(claim.name for claim in own), *populated])
+        together = " together" if len(needs) > 1 else ""
         return f"No node can take {claims}{together}. {' '.join(reasons[:_MOST_REASONS])}{more}"
 
     def _verdict(self, party: Party, node: Node, refused: Mapping[str, str]) -> str | None:
         return (
             self.volume_objection(party, node)
             or scheduler_objection(party.pod, node)
-            or self.ledger.shortfall(node.name, party.needs)
+            or self.shortfall(party, node.name)
+            or (self._verdict(party.target, node, {}) if party.target else None)
             or refused.get(node.name)
         )
 
@@ -133,6 +159,6 @@ def _charge(claim: Claim | None) -> Charge | None:
     return None
 
 
-def _some(nodes: list[str]) -> str:
+def some_nodes(nodes: list[str]) -> str:
     others = len(nodes) - _MOST_NODES_A_REASON
     return ", ".join(nodes[:_MOST_NODES_A_REASON]) + (f" and {others} more" if others > 0 else "")

@@ -3,13 +3,17 @@
 The scheduler writes that annotation on all of a pod's claims. We answer by admitting them, by
 clearing them, by writing another node on one claim, or by writing an empty one, which parks the
 pod. The scheduler accepts our node by writing it on the other claims. For a lone claim it has
-nothing to write, so there silence is consent.
+nothing to write, so there silence is consent. While it evicts other pods from our node, it calls
+the pod Unschedulable and nominates the node. That is no refusal, however long it lasts.
 """
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from moorage.kube.core import Pod
+
 PARKED = ""
+_REFUSED = "the scheduler won't put the pod there"
 
 # The scheduler polls its claims each second, and then backs off for up to ten.
 _ANSWER_SECONDS = 15
@@ -33,10 +37,27 @@ class Proposal:
     # When the scheduler was seen to have dropped its own choice. Only later words are answers.
     heard_at: float | None = None
     acknowledged: bool = False  # by the extender, or by nominatedNodeName
+    victims_seen_at: float | None = None  # preempted pods were still on the node then
 
     def hear(self, unscheduled_reason: str, now: float) -> None:
         if self.heard_at is None and unscheduled_reason == "SchedulerError":
             self.heard_at = now
+
+    @property
+    def silence(self) -> float:
+        """A young pod has failed too few times for the scheduler's back-off to be long."""
+        return min(max(self.pod_age, _LEAST_SILENCE), _MOST_SILENCE)
+
+    def answer_while_preempting(
+        self, selected: list[str | None], now: float, *, victims: bool
+    ) -> Answer:
+        """The answer while the scheduler nominates our node. Its time-outs start afterwards."""
+        self.made_at = self.heard_at = now
+        if victims or self.victims_seen_at is None:
+            self.victims_seen_at = now
+        if len(selected) == 1 and now - self.victims_seen_at >= self.silence:
+            self.acknowledged = True
+        return self.answer(selected, "", now)
 
     def answer(self, selected: list[str | None], unscheduled_reason: str, now: float) -> Answer:
         """`selected` is what each of the pod's claims says now."""
@@ -48,9 +69,7 @@ class Proposal:
         if self.heard_at is not None:
             if unscheduled_reason == "Unschedulable":
                 return Answer.REFUSED
-            # A young pod has failed too few times for the scheduler's back-off to be long.
-            silence = min(max(self.pod_age, _LEAST_SILENCE), _MOST_SILENCE)
-            if lone and now - self.heard_at >= silence:
+            if lone and now - self.heard_at >= self.silence:
                 return Answer.ACCEPTED
         if now - self.made_at >= _ANSWER_SECONDS and not (lone and self.heard_at is not None):
             return Answer.REFUSED
@@ -69,9 +88,33 @@ class Memory:
     # The pod has been unschedulable since then although a node has room, and was then nudged.
     overlooked_since: float | None = None
     nudged: bool = False
+    preempted_on: str = ""  # where the scheduler last evicted pods for this one
+    may_evict: bool = False  # left to itself, it might evict pods from the wrong node
+    unanswered: str = ""  # the last proposal's node, if it was given up with no word
 
     def refuse(self, node: str, reason: str, now: float) -> None:
         self.refused[node], self.refused_at = reason, now
+
+    def give_up(self, proposal: Proposal, now: float) -> None:
+        self.refuse(proposal.node, _REFUSED, now)
+        self.unanswered = proposal.node if proposal.heard_at is None else ""
+
+    def hear(self, old: Pod | None, pod: Pod, now: float) -> None:
+        """Note what the scheduler has written on the pod, which it may soon write over."""
+        # Newer schedulers also nominate the node that they bind to, but write no condition then.
+        if not old or old.status.conditions != pod.status.conditions:
+            self.preempted_on = pod.preempting_on or self.preempted_on
+            if pod.unscheduled_reason == "SchedulerError":
+                # It was waiting for volumes, so it had accepted the node that we gave up.
+                self.refused.pop(self.unanswered, None)
+                self.unanswered = ""
+        if self.refused.get(pod.preempting_on) == _REFUSED:
+            del self.refused[pod.preempting_on]
+        if proposal := self.proposal:
+            proposal.hear(pod.unscheduled_reason, now)
+            if not pod.preempting_on:
+                proposal.victims_seen_at = None
+                proposal.acknowledged |= pod.status.nominated_node_name == proposal.node
 
     def forgive(self, now: float) -> float | None:
         """Forget the refusals if it is time. Otherwise return how long that will be."""
@@ -82,7 +125,7 @@ class Memory:
 
     def expect_scheduler(self) -> None:
         self.proposal = self.torn_since = self.overlooked_since = None
-        self.nudged = False
+        self.nudged, self.unanswered = False, ""
 
     def time_to_nudge(self, now: float) -> float | None:
         """The change that wakes the scheduler can get there before its own cache, or our ledger,

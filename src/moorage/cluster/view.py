@@ -53,6 +53,10 @@ class MoorageView(View):
             lambda report: [name for pool in report.status.pools for name in pool.snapshots]
         )
         self.reserved = self.volumes.index(_reserved_for)
+        self.available = self.volumes.index(_available_in)
+        self._reserved_by_others = self.volumes.index(_reserved_by_others)
+        self.primes = self.claims.index(lambda claim: filter(None, [claim.prime_for]))
+        self.populated = self.claims.index(lambda claim: [claim.uid] if claim.for_populator else [])
         self.nodes_by_label = self.nodes.index(lambda node: [names.node_label(node.name)])
 
     def class_of(self, claim: Claim) -> StorageClass | None:
@@ -63,6 +67,26 @@ class MoorageView(View):
             if found and found.provisioner == self.driver and not claim.for_populator
             else None
         )
+
+    def prebound(self, claim: Claim) -> PersistentVolume | None:
+        """The PV, of any driver, that names the claim and that Kubernetes is about to bind."""
+        for index in (self.reserved, self._reserved_by_others):
+            for volume in (*index[claim.uid], *index[claim.key]):
+                if volume.suits(claim):
+                    return volume
+        return None
+
+
+def _available_in(volume: PersistentVolume) -> list[str]:
+    """The class whose claims may take the PV, if it is free."""
+    free = volume.status.phase == "Available" and not volume.spec.claim_ref
+    return [volume.class_name] if free and not volume.deleting else []
+
+
+def _reserved_by_others(volume: PersistentVolume) -> list[Key | str]:
+    wanted = volume.spec.claim_ref
+    foreign = volume.spec.csi.driver != names.DRIVER and not volume.deleting
+    return [wanted.uid or wanted.key] if foreign and wanted else []
 
 
 def _reserved_for(volume: PersistentVolume) -> list[Key | str]:

@@ -15,9 +15,14 @@ class NodeSpec(Part, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class NodeStatus(Part, frozen=True):
+    allocatable: dict[str, str] = {}
+
+
 class Node(Object, frozen=True):
     api = Api("v1", "Node", "nodes")
     spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
 
 
 class Toleration(Part, frozen=True):
@@ -52,12 +57,27 @@ class PodVolume(Part, frozen=True):
     ephemeral: Part | None = None
 
 
+class Requests(Part, frozen=True):
+    requests: dict[str, str] = {}
+
+
+class Container(Part, frozen=True):
+    resources: Requests = Requests()
+    restart_policy: str = ""
+
+
 class PodSpec(Part, frozen=True):
     node_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Requests = Requests()
+    overhead: dict[str, str] = {}
+    priority: int = 0
+    preemption_policy: str = ""
 
 
 class PodStatus(Part, frozen=True):
@@ -86,6 +106,23 @@ class Pod(Object, frozen=True):
             c for c in self.status.conditions if (c.type, c.status) == ("PodScheduled", "False")
         )
         return next((condition.reason for condition in failed), "")
+
+    @property
+    def preempting_on(self) -> str:
+        """The node from which the scheduler is evicting pods to make room for this one."""
+        return self.status.nominated_node_name if self.unscheduled_reason == "Unschedulable" else ""
+
+    @property
+    def preempted(self) -> bool:
+        """Whether it is terminating to make room for another pod."""
+        return self.deleting and any(
+            condition.reason == "PreemptionByScheduler" for condition in self.status.conditions
+        )
+
+    @property
+    def has_priority(self) -> bool:
+        """Whether the scheduler may evict pods of the default priority for it."""
+        return self.spec.priority > 0 and self.spec.preemption_policy != "Never"
 
 
 class Secret(Object, frozen=True):

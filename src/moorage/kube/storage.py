@@ -6,9 +6,12 @@ import msgspec
 
 from moorage import names
 from moorage.kube.objects import Api, Condition, Key, Object, Part, Reference, Storage
-from moorage.kube.selectors import NodeSelector, TopologyTerm
+from moorage.kube.selectors import NodeSelector, Requirement, TopologyTerm
 
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_LEGACY_CLASS = "volume.beta.kubernetes.io/storage-class"
+_PRIME_PREFIX = "prime-"
 
 
 class DataSource(Part, frozen=True):
@@ -26,6 +29,16 @@ class DataSource(Part, frozen=True):
         return self.api_group == SNAPSHOT_GROUP and self.kind == "VolumeSnapshot"
 
 
+class LabelSelector(Part, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            rule.matches(labels) for rule in self.match_expressions
+        )
+
+
 class Resources(Part, frozen=True):
     requests: Storage = Storage()
 
@@ -37,7 +50,7 @@ class ClaimSpec(Part, frozen=True):
     volume_mode: str = "Filesystem"
     volume_name: str = ""
     volume_attributes_class_name: str = ""
-    selector: Part | None = None
+    selector: LabelSelector | None = None
     data_source: DataSource | None = None
     data_source_ref: DataSource | None = None
 
@@ -57,8 +70,7 @@ class Claim(Object, frozen=True):
 
     @property
     def class_name(self) -> str:
-        legacy = self.annotations.get("volume.beta.kubernetes.io/storage-class")
-        return legacy or self.spec.storage_class_name
+        return self.annotations.get(_LEGACY_CLASS) or self.spec.storage_class_name
 
     @property
     def requested_bytes(self) -> int:
@@ -91,6 +103,11 @@ class Claim(Object, frozen=True):
     @property
     def for_populator(self) -> bool:
         return bool(self.source and not self.source.is_claim and not self.source.is_snapshot)
+
+    @property
+    def prime_for(self) -> str:
+        """The UID of the claim that a populator fills through this one, by upstream's naming."""
+        return self.name.removeprefix(_PRIME_PREFIX) if self.name.startswith(_PRIME_PREFIX) else ""
 
     def sibling(self, name: str) -> Key:
         return Key(self.metadata.namespace, name)
@@ -148,6 +165,18 @@ class PersistentVolume(Object, frozen=True):
     spec: VolumeSpec
     status: VolumeStatus = VolumeStatus()
 
+    @property
+    def class_name(self) -> str:
+        return self.annotations.get(_LEGACY_CLASS) or self.spec.storage_class_name
+
+    def suits(self, claim: Claim) -> bool:
+        """Whether it has the size, the volume mode and the access modes that the claim asks for."""
+        return (
+            self.spec.capacity.bytes >= claim.requested_bytes
+            and self.spec.volume_mode == claim.spec.volume_mode
+            and set(self.spec.access_modes) >= set(claim.spec.access_modes)
+        )
+
     def reachable_from(self, node: str, labels: Mapping[str, str]) -> bool:
         required = self.spec.node_affinity.required
         return required is None or required.matches(node, labels)
@@ -175,10 +204,6 @@ class StorageClass(Object, frozen=True):
     def allows(self, labels: Mapping[str, str]) -> bool:
         terms = self.allowed_topologies
         return not terms or any(term.matches(labels) for term in terms)
-
-
-class LabelSelector(Part, frozen=True):
-    match_labels: dict[str, str] = {}
 
 
 class Capacity(Object, frozen=True):

@@ -104,6 +104,7 @@ class ControlPlane:
             "urlPrefix": f"http://{_CONTROLLER_ENDPOINT}",
             "filterVerb": "filter",
             "prioritizeVerb": "prioritize",
+            "preemptVerb": "preempt",
             "weight": 5,
             "nodeCacheCapable": True,
             "ignorable": True,
