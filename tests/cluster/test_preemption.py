@@ -30,6 +30,7 @@ def occupy(cluster, *nodes, grace=1, **spec):
     container = {"name": "main", "image": IMAGE, "resources": {"requests": most_of_a_node(cluster)}}
     container["command"] = ["sh", "-c", IDLE if grace == 1 else "sleep 3600 & wait"]
     spec |= {"containers": [container], "terminationGracePeriodSeconds": grace}
+    spec |= {"automountServiceAccountToken": False}
     for node in nodes:
         template = {"metadata": {"labels": {"on": node}}}
         template["spec"] = spec | {"nodeSelector": {"kubernetes.io/hostname": node}}
@@ -38,6 +39,17 @@ def occupy(cluster, *nodes, grace=1, **spec):
     for node in nodes:
         (pod,) = until(lambda node=node: cluster.list("pod", labelSelector=f"on={node}"))
         cluster.running(name_of(pod))
+
+
+def vacate(cluster):
+    """Remove those Deployments, without waiting out their pods' grace."""
+
+    def gone():
+        cluster.delete("pod", labelSelector="on", gracePeriodSeconds=0)
+        return not cluster.list("deployment")
+
+    cluster.delete("deployment", propagationPolicy="Foreground")
+    until(gone)
 
 
 def urgent(cluster, name, *claims, value=1000, policy="PreemptLowerPriority", **spec):
@@ -52,9 +64,10 @@ def two_claims(cluster):
 
 
 def evictions(cluster):
-    """The node of each pod that was preempted."""
+    """The node of each pod that was preempted. The scheduler may say so twice of one pod."""
     events = cluster.list("event", fieldSelector="reason=Preempted")
-    return sorted(event["message"].split()[-1] for event in events)
+    nodes = {event["involvedObject"]["uid"]: event["message"].split()[-1] for event in events}
+    return sorted(nodes.values())
 
 
 def nominated(cluster, pod):
@@ -89,7 +102,7 @@ def test_slow_victims_and_a_new_leader_cost_no_second_eviction(cluster):
     assert cluster.get("pvc", "clone")["status"]["phase"] == "Pending"
     assert [cluster.running("pair"), cluster.running("lone")] == ["node-2", "node-3"]
     assert evictions(cluster) == ["node-2", "node-3"]
-    cluster.delete("pod", gracePeriodSeconds=0)
+    vacate(cluster)
 
 
 def test_a_node_with_spare_cpu_is_proposed_before_one_with_more_room(cluster):
@@ -123,9 +136,8 @@ def test_a_pod_whose_nomination_is_cleared_has_left_nothing_on_that_node(cluster
     urgent(cluster, "rival", value=2000, node="node-2")
 
     assert cluster.running("app") == "node-1"
-    assert set(evictions(cluster)) == {"node-2"}
-    cluster.delete("deployment")
-    cluster.delete("pod", gracePeriodSeconds=0)
+    assert evictions(cluster) == ["node-2"]
+    vacate(cluster)
 
 
 def test_a_pod_that_never_preempts_is_told_why_it_waits(cluster):

@@ -55,6 +55,13 @@ def test_a_lone_claims_silence_counts_from_when_the_victims_have_gone():
     assert asked.answer_while_preempting(["b"], 604, victims=False) is Answer.ACCEPTED
 
 
+def test_a_scheduler_that_may_have_missed_a_proposal_is_nudged_unless_it_is_preempting():
+    asked = proposal()
+    assert [asked.needs_nudge("Unschedulable", now) for now in (1, 2)] == [False, True]
+    asked.answer_while_preempting(["b"], 3, victims=True)
+    assert not asked.needs_nudge("Unschedulable", 9)
+
+
 def test_a_cleared_nomination_is_a_refusal():
     asked = proposal()
     asked.answer_while_preempting(["b"], 1, victims=True)

@@ -273,6 +273,9 @@ class Placement:
             answer = proposal.answer(selected, pod.unscheduled_reason, now)
         match answer:
             case Answer.NONE_YET:
+                if proposal.needs_nudge(pod.unscheduled_reason, now):
+                    await self._writer.nudge(party)
+                    proposal.nudged = True
                 return _VICTIM_POLL_SECONDS if preempting else _POLL_SECONDS
             case Answer.ACCEPTED:
                 return await self._admit_or_steer(party, memory, proposal.node)

@@ -37,11 +37,17 @@ class Proposal:
     # When the scheduler was seen to have dropped its own choice. Only later words are answers.
     heard_at: float | None = None
     acknowledged: bool = False  # by the extender, or by nominatedNodeName
+    nudged: bool = False
     victims_seen_at: float | None = None  # preempted pods were still on the node then
 
     def hear(self, unscheduled_reason: str, now: float) -> None:
         if self.heard_at is None and unscheduled_reason == "SchedulerError":
             self.heard_at = now
+
+    def needs_nudge(self, unscheduled_reason: str, now: float) -> bool:
+        """Whether a sleeping scheduler may have retried before its cache had this proposal."""
+        asleep = self.heard_at is None and unscheduled_reason == "Unschedulable"
+        return asleep and not self.nudged and now - self.made_at >= _NUDGE_SECONDS
 
     @property
     def silence(self) -> float:
