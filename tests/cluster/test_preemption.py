@@ -79,10 +79,12 @@ def test_two_claims_take_one_eviction_from_the_node_that_holds_both(cluster, sch
     cluster.cordon("node-3")
     # The extender is also asked about preemption, so it spares a node that is short of room.
     busy = ["node-2"] if scheduler == STOCK else ["node-2", "node-1"]
-    occupy(cluster, *busy, schedulerName=scheduler)
+    # A victim that went at once would be gone before steering could mistake the wait.
+    occupy(cluster, *busy, grace=4, schedulerName=scheduler)
     urgent(cluster, "app", *two_claims(cluster), schedulerName=scheduler)
     assert cluster.running("app") == "node-2"
     assert evictions(cluster) == ["node-2"]
+    vacate(cluster)
 
 
 def test_slow_victims_and_a_new_leader_cost_no_second_eviction(cluster):
