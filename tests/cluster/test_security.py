@@ -74,6 +74,11 @@ def test_an_agent_can_write_nothing_of_another_node(cluster, agent):
         agent.patch("nodestorage", "node-2", status={"pools": []})
     with refused("its own node's NodeStorage"):
         agent.create("nodestorage", "node-9")
+    for lease in ("moorage-node-node-2", "moorage-controller"):
+        with refused("its own Lease"):
+            agent.patch("lease", lease, "moorage", metadata=take_over)
+    with refused("its own Lease"):
+        agent.create("lease", "moorage-node-node-9", "moorage", metadata=take_over)
     with refused("its own node's claims"):
         agent.patch("pvc", "theirs", metadata={"annotations": {SELECTED_NODE: None}})
     with refused("its own node's claims"):

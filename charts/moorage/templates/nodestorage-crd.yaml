@@ -33,6 +33,9 @@ spec:
                     host: {type: string}
                     port: {type: integer}
                     certificate: {type: string}
+                namespace:
+                  description: Where the agent renews its Lease.
+                  type: string
                 summary:
                   description: The columns of `kubectl get`. Programs should read `pools`.
                   type: object

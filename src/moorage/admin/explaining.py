@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage import names
-from moorage.admin import listing
+from moorage.admin import listing, whereabouts
 from moorage.admin.survey import Row, Survey
 from moorage.cluster.party import Party, gather, target_of
 from moorage.cluster.planner import Planner, scheduler_objection
@@ -80,13 +80,19 @@ async def _deleting(survey: Survey, claim: Claim) -> Explanation:
 
 async def _bound(survey: Survey, claim: Claim, volume: PersistentVolume) -> Explanation:
     node, pool, report = survey.home(volume)
+    for one in whereabouts.moved(survey):
+        if one.holder.uid == volume.uid:
+            moved = f"Its volume's disk has moved from {node} to {one.node}."
+            return Explanation(moved, "Run `moorage recover`.")
     if not survey.nodes.named(node):
         return Explanation(
             f"Its volume is on {node}, which is not in the cluster.",
             f"Bring the node back. If it is gone for good, run `moorage forget-node {node}`.",
         )
-    if report and not report.healthy:
-        return Explanation(f"Its pool {pool} on {node} is unhealthy.", report.message)
+    if (named := survey.pool(node, pool)) and not named.healthy:
+        return Explanation(f"Its pool {pool} on {node} is unhealthy.", named.message)
+    if report and not whereabouts.has_data(survey, volume):
+        return Explanation(f"Its data is missing from pool {pool} on {node}.", report.message)
     wanted, has = claim.requested_bytes, volume.spec.capacity.bytes
     if wanted <= claim.status.capacity.bytes:
         where = f"{human_size(has)} in pool {pool} on {node}"

@@ -5,29 +5,30 @@ from moorage.admin.kinds import AgentPod
 from moorage.admin.survey import Survey
 from moorage.kube.client import ApiError, Selector
 from moorage.kube.core import Lease, Node
+from moorage.kube.objects import Key
 from moorage.kube.timestamps import age
 
 _AGENTS = Selector(labels="app.kubernetes.io/name=moorage,app.kubernetes.io/component=node")
-_KUBELET_LEASES = Selector(namespace="kube-node-lease")
+_KUBELETS = "kube-node-lease"
 _DOWN_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 
 
 async def agent_pods(survey: Survey) -> dict[str, AgentPod]:
-    """By node. An agent need not run in a pod."""
-    return {pod.spec.node_name: pod for pod in (await survey.kube.list(AgentPod, _AGENTS))[0]}
+    """By node. An agent need not run in a pod, and a tenant's pod may have an agent's labels."""
+    pods, ours = (await survey.kube.list(AgentPod, _AGENTS))[0], survey.namespaces
+    return {pod.spec.node_name: pod for pod in pods if not ours or pod.key.namespace in ours}
 
 
 async def stopped_agents(survey: Survey) -> dict[str, str]:
     """The nodes that have a report and no live agent, each with a sentence that says so."""
     pods = await agent_pods(survey)
-    agents = await _leases(survey, Selector(labels=names.NODE_LABEL))
-    kubelets = await _leases(survey, _KUBELET_LEASES)
-    found = {}
+    leases, found = await _leases(survey, [_KUBELETS, *survey.namespaces]), {}
     for node in survey.nodes:
-        lease = agents.get(names.agent_lease(node.name))
-        reason = why_stopped(node, pods.get(node.name), lease, kubelets.get(node.name))
-        if reason and survey.reports.named(node.name):
-            found[node.name] = reason
+        if report := survey.reports.named(node.name):
+            lease = leases.get(Key(report.status.namespace, names.agent_lease(node.name)))
+            kubelet = leases.get(Key(_KUBELETS, node.name))
+            if reason := why_stopped(node, pods.get(node.name), lease, kubelet):
+                found[node.name] = reason
     return found
 
 
@@ -46,12 +47,12 @@ def why_stopped(
     return ""
 
 
-async def _leases(survey: Survey, selector: Selector) -> dict[str, Lease]:
-    try:
-        leases, _ = await survey.kube.list(Lease, selector)
-    except ApiError as error:
-        if error.code != 403:  # the pods still tell someone who may not list Leases
-            raise
-        return {}
-    leases.sort(key=lambda lease: lease.spec.renew_time or "")
-    return {lease.name: lease for lease in leases}
+async def _leases(survey: Survey, namespaces: list[str]) -> dict[Key, Lease]:
+    leases: list[Lease] = []
+    for namespace in namespaces:
+        try:
+            leases += (await survey.kube.list(Lease, Selector(namespace=namespace)))[0]
+        except ApiError as error:
+            if error.code != 403:  # the pods still tell someone who may not list Leases
+                raise
+    return {lease.key: lease for lease in leases}

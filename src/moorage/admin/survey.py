@@ -88,9 +88,16 @@ class Survey(MoorageView):
         ]
         return Home(node, heirs[0].name if heirs else named, None)
 
+    @property
+    def namespaces(self) -> set[str]:
+        """Where the agents keep their own objects. Older ones don't say."""
+        return {report.status.namespace for report in self.reports} - {""}
+
     async def is_led_by(self, lease: str) -> bool:
-        """Whether anybody holds a lease of this name, in any namespace."""
+        """Whether anybody holds a lease of this name. Moorage's own counts only where it runs."""
         leases, _ = await self.kube.list(Lease, Selector(fields=f"metadata.name={lease}"))
+        if lease == names.CONTROLLER_LEASE and (namespaces := self.namespaces):
+            leases = [one for one in leases if one.key.namespace in namespaces]
         return any(
             one.spec.holder_identity and age(one.spec.renew_time) < _LAPSED_SECONDS
             for one in leases
@@ -103,6 +110,8 @@ def node_label(routed: Object) -> str:
 
 def storage_id_of(holder: PersistentVolume | Content) -> str:
     """Empty if the object doesn't say."""
+    if isinstance(holder, PersistentVolume):
+        return holder.spec.csi.volume_attributes.storage_id
     return ""
 
 

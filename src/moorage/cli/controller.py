@@ -47,6 +47,7 @@ async def _run(options: argparse.Namespace) -> None:
         **probes.routes(lambda: None if controller.ready else "The caches are filling."),
         "POST /filter": limited(extender.filter),
         "POST /prioritize": limited(extender.prioritize),
+        "POST /preempt": limited(extender.preempt),
     }
 
     async def take_turns() -> None:

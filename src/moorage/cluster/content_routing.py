@@ -10,6 +10,7 @@ from moorage.kube.snapshots import Content
 from moorage.kube.storage import PersistentVolume
 from moorage.kube.timestamps import age, timestamp
 from moorage.names import name_in
+from moorage.text import shorten
 
 # A snapshot that was taken a moment ago may not be in its node's report yet.
 _PATIENCE_SECONDS = 5
@@ -90,7 +91,7 @@ class ContentRouter:
             await self._kube.set_finalizers(content, remove=[snapshots.CONTENT_FINALIZER])
         elif not status.error and not status.ready_to_use:
             handle = source.snapshot_handle or source.volume_handle
-            message = f"No node reports {handle}. Check the handle."
+            message = shorten(f"No node reports {handle}. Check the handle.")
             failed = {"readyToUse": False, "error": {"message": message, "time": timestamp()}}
             await self._kube.patch(content, {"status": failed}, status=True)
         return None

@@ -19,6 +19,7 @@ class _Parts(msgspec.Struct, rename="pascal"):
     pod: msgspec.Raw = _NULL
     node_names: msgspec.Raw = _NULL
     nodes: msgspec.Raw = _NULL
+    node_name_to_meta_victims: msgspec.Raw = _NULL
 
 
 class _Node(msgspec.Struct, gc=False):
@@ -43,7 +44,7 @@ def limited(route: Route) -> Route:
 
 
 def _check(parts: _Parts, objects: int) -> None:
-    _check_size(parts.pod, parts.node_names)
+    _check_size(parts.pod, parts.node_names, parts.node_name_to_meta_victims)
     if max(objects - 1, bytes(parts.node_names).count(b",") + 1) > MAX_NODES:
         raise Invalid(f"The request is past the limit of {MAX_NODES} nodes.")
     nodes: _Nodes | None = msgspec.json.decode(parts.nodes, type=_Nodes | None)
@@ -53,6 +54,6 @@ def _check(parts: _Parts, objects: int) -> None:
 def _check_size(*parts: msgspec.Raw) -> None:
     if any(len(part) > MAX_OBJECT_BYTES for part in parts):
         raise Invalid(
-            "The pod, a node or the list of names is past the limit of "
+            "The pod, a node, or a list of names or victims is past the limit of "
             f"{human_size(MAX_OBJECT_BYTES)}."
         )

@@ -1,5 +1,6 @@
 """Admits a pod's claims together, to a node where all of them fit."""
 
+import asyncio
 import time
 from collections import defaultdict
 
@@ -12,7 +13,7 @@ from moorage.cluster.steering import PARKED, Answer, Memory, Proposal
 from moorage.cluster.stranding import stranding
 from moorage.cluster.view import PENDING_PODS
 from moorage.kube import admission
-from moorage.kube.client import Kube, Selector
+from moorage.kube.client import ApiError, Kube, Selector
 from moorage.kube.core import Node, Pod
 from moorage.kube.events import Recorder
 from moorage.kube.objects import Key
@@ -23,6 +24,7 @@ from moorage.kube.timestamps import age
 _WAKE_SECONDS = 0.2
 _POLL_SECONDS = 0.5
 _VICTIM_POLL_SECONDS = 2
+_CACHE_LAG_SECONDS = 60
 # Kubernetes is about to name the provisioner on the claim, and warns the user if we write first.
 _GIVE_WAY_SECONDS = 0.05
 _GAVE_BACK = "it gave the claim back a moment ago"
@@ -108,6 +110,15 @@ class Placement:
             else:
                 self.queue.add(key)
 
+    def _forget_later(self, pod: Pod) -> None:
+        """Drop what is known of a pod that the cache never comes to show."""
+
+        def forget() -> None:
+            if (cached := self._view.pods.get(pod.key)) is None or cached.uid != pod.uid:
+                self._memories.pop(pod.uid, None)
+
+        asyncio.get_running_loop().call_later(_CACHE_LAG_SECONDS, forget)
+
     def _give_up_room(self, keys: list[Key]) -> None:
         for claim in filter(None, map(self._view.claims.get, keys)):
             self._planner.ledger.assume(claim.uid, None)
@@ -139,8 +150,15 @@ class Placement:
                 self._blocked.add(key)  # it is to get an existing PV, unless that goes
                 return None
             return await self._place(party, self._memories[(party.pod or party.claims[0]).uid])
+        except ApiError as error:
+            if error.code == 422 and party.claims:  # as when its annotations are at their limit
+                message = f"The claim can't be annotated for its node. {error}"
+                self._events.warning(party.claims[0], "ProvisioningFailed", message)
+            raise
         finally:
             self._busy -= keys
+            if party.pod and not self._view.pods.get(party.pod.key):  # only a live read showed it
+                self._forget_later(party.pod)
 
     async def _party_of(self, key: Key) -> Party | None:
         view = self._view
@@ -313,9 +331,10 @@ class Placement:
             await self._writer.admit(party, node)
             return None
         lone = len(party.needs) == 1 and not party.wishes[0].source and not memory.preempted_on
-        if not party.pod or (lone and node not in memory.handed_back):
+        known = node if self._view.nodes.named(node) else ""  # a tenant can select any text
+        if not party.pod or (lone and known not in memory.handed_back):
             # One claim is what the scheduler can judge by itself, once capacity is published.
-            memory.handed_back.add(node)
+            memory.handed_back.add(known)
             message = f"{reason} The claim goes back to the scheduler."
             self._events.warning(party.claims[0], "ProvisioningFailed", message)
             await self._release(party, memory)

@@ -78,6 +78,7 @@ class NodeStorageStatus(Part, frozen=True):
     summary: Summary | None = None
     findings: tuple[Finding, ...] = ()
     copies: CopyEndpoint | None = None
+    namespace: str = ""  # of the agent's Lease
 
 
 class NodeStorage(Object, frozen=True):

@@ -113,11 +113,16 @@ class Claim(Object, frozen=True):
         return Key(self.metadata.namespace, name)
 
 
+class VolumeAttributes(Part, frozen=True):
+    storage_id: str = ""
+
+
 class CsiSource(Part, frozen=True):
     driver: str = ""
     volume_handle: str = ""
     fs_type: str = ""
     controller_expand_secret_ref: Reference | None = None
+    volume_attributes: VolumeAttributes = VolumeAttributes()
 
 
 class InTreeSource(Part, frozen=True):

@@ -1,6 +1,7 @@
 """Follows the driver's inventory, at a pace that the API server can bear."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 
@@ -8,6 +9,8 @@ from moorage.csi.client import DriverClient
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.quantity import MiB
 from moorage.waiting import run_together
+
+log = logging.getLogger(__name__)
 
 # Between reports. It doubles for as long as the changes keep coming.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 1.0
@@ -71,7 +74,10 @@ class Inventory:
                 self.report = new
                 self.ready.set()
                 for listener in self._listeners:
-                    listener()
+                    try:
+                        listener()
+                    except Exception:  # one odd volume must not stop the reports of the others
+                        log.exception("Handling the inventory failed.")
                 await asyncio.sleep(pause)
                 busy = self._arrived.is_set()
                 pause = min(2 * pause, _LONGEST_PAUSE) if busy else _SHORTEST_PAUSE

@@ -157,7 +157,7 @@ class Reporter:
         kube, volumes = self._context.kube, self._context.volumes
         retained = {volume.spec.csi.volume_handle for volume in filter(_is_retained, volumes)}
         status = describe(self._stock.report, self._named(), findings, retained)
-        status = msgspec.structs.replace(status, copies=self._copies)
+        status = msgspec.structs.replace(status, copies=self._copies, namespace=kube.namespace)
         self._warn(node, status)
         existing = self._reports.named(name)
         if existing:
