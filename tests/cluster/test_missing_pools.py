@@ -88,7 +88,7 @@ def test_a_disk_that_moves_to_another_node_takes_its_claims_along(cluster, admin
     volume = fill(cluster, disk, "node-3")
     before = cluster.get("pvc", "data")["metadata"]["uid"]
 
-    with cluster.stopped(old.kubelet), disk.unmounted("node-3"):
+    with disk.unmounted("node-3"), cluster.stopped(old.kubelet):
         cluster.remove("node", "node-3")
         disk.image("node-3").rename(disk.image("node-1"))
         disk.mount("node-1")

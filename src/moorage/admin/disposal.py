@@ -14,8 +14,10 @@ from moorage.quantity import human_size
 
 
 def delete(survey: Survey, orphan: OrphanRow) -> Step:
+    # Where a PV of this name stands for a volume elsewhere, its claim does not mean this copy.
+    is_copy = not orphan.released and survey.volumes.named(orphan.name)
     for claim in survey.claims:
-        if claim.spec.volume_name == orphan.name:
+        if claim.spec.volume_name == orphan.name and not is_copy:
             raise WrongState(
                 f"The claim {claim.key} names {orphan.name} as its volume. Delete the claim "
                 "first, or give it the volume with `moorage orphans adopt`."

@@ -123,12 +123,17 @@ class PoolWorker:
         changed = self.pool.spec != self.spec or self._must_forget()
         stale = not self.pool.status.open or (changed and not self._slow_users)
         self.pool.outdated = changed and bool(self._slow_users)
-        step = asyncio.ensure_future(self._reopen() if stale else self.measure())
+        step = asyncio.ensure_future(self._reopen() if stale else self._refresh())
         if not (await asyncio.wait([step], timeout=_STUCK_SECONDS))[0]:
             self.pool.fail(Unavailable(f"Its storage hasn't answered in {_STUCK_SECONDS} s."))
             self._announce_change(announce)
         await step
         self._start_removals()
+
+    async def _refresh(self) -> None:
+        """A pool that held nothing is replaced by what is in its place, before anyone is told."""
+        if not (await self.measure()).open and not self.pool.identity.expected:
+            await self._reopen()
 
     def _announce_change(self, announce: Callable[[], None]) -> None:
         if self.pool.status != self._announced:
