@@ -33,7 +33,7 @@ test-clusters: lint
 	$(PYTEST) tests/cluster
 
 faults: setup test-packages
-	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/driver/faults
+	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/faults/test_every_step.py
 
 soak: setup
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import uvloop
 
-from moorage import names
+from moorage.api import names
 from moorage.kube.client import Kube
 from moorage.kube.informer import Informer
 from moorage.kube.storage import Claim

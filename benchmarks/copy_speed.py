@@ -7,8 +7,8 @@ import socket
 from collections.abc import Callable
 
 from benchmarks.figures import Figure, in_turns, medians, timed
-from moorage.driver.copies.tls import Identity
-from moorage.quantity import GiB, MiB
+from moorage.transfer.tls import Identity
+from moorage.util.quantity import GiB, MiB
 from tests.support import disks
 from tests.support.copying_driver import CopyingDriver
 from tests.support.driver import file_pool

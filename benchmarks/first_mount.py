@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, in_turns, medians, timed
 from moorage.host import mkfs
-from moorage.quantity import GiB, TiB
+from moorage.util.quantity import GiB, TiB
 from tests.support import disks
 from tests.support.driver import Driver, Volume, file_pool
 

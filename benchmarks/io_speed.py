@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.figures import Figure, in_turns, medians
-from moorage.quantity import GiB, MiB
+from moorage.util.quantity import GiB, MiB
 from tests.guest.machine import EXCHANGE, Machine
 from tests.support import disks
 from tests.support.driver import Driver, file_pool

@@ -10,8 +10,8 @@ from benchmarks import stacks
 from benchmarks.claimant import Claimant, with_claimant
 from benchmarks.figures import Figure, medians
 from benchmarks.stacks import Stack
-from moorage.quantity import GiB, MiB
 from moorage.sandbox.plan import Options
+from moorage.util.quantity import GiB, MiB
 from tests.support import gauges
 from tests.support.sandboxes import throwaway_sandbox
 

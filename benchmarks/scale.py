@@ -9,14 +9,14 @@ from collections import defaultdict
 
 from benchmarks.claimant import Claimant, with_claimant
 from benchmarks.figures import Figure
-from moorage import names
+from moorage.api import names
 from moorage.kube import admission
 from moorage.kube.core import Node
 from moorage.kube.node_storage import NodeStorage, PoolReport
 from moorage.kube.storage import Claim, PersistentVolume
-from moorage.quantity import MiB, TiB
 from moorage.sandbox.component import Component
 from moorage.sandbox.plan import Options
+from moorage.util.quantity import MiB, TiB
 from tests.support import gauges
 from tests.support.api import Api
 from tests.support.sandboxes import throwaway_sandbox

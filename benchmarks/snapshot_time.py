@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from benchmarks.figures import Figure, in_turns, medians, timed
-from moorage.quantity import GiB, MiB, human_size
+from moorage.util.quantity import GiB, MiB, human_size
 from tests.support import disks
 from tests.support.driver import Driver, Volume, file_pool
 

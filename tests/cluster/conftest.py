@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from moorage.quantity import GiB
 from moorage.sandbox.cluster import down
 from moorage.sandbox.plan import Options
 from moorage.sandbox.up import up
+from moorage.util.quantity import GiB
 from tests.support.admin import Admin
 from tests.support.cluster import Cluster, add_small_class
 

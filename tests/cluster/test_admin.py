@@ -5,7 +5,7 @@ import re
 import yaml
 
 from moorage.kube.timestamps import timestamp
-from moorage.quantity import GiB, MiB
+from moorage.util.quantity import GiB, MiB
 from tests.support.admin import expressions
 from tests.support.waiting import until
 

@@ -1,6 +1,6 @@
 """The admin commands that change things. tests/install has `recover` after etcd is really lost."""
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.support.api import name_of
 from tests.support.cluster import node_of
 from tests.support.repairs import orphans, wait_until_delivered

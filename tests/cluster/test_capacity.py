@@ -1,7 +1,7 @@
 """What each node publishes."""
 
-from moorage.quantity import GiB
 from moorage.sandbox.node import POOLS_FILE
+from moorage.util.quantity import GiB
 from tests.support.api import labels, name_of
 from tests.support.cluster import DRIVER, NODE_LABEL
 from tests.support.waiting import until

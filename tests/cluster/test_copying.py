@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from moorage.driver.copies.tls import Identity
-from moorage.driver.copies.wire import FORMAT, Hello, Link, Request
-from moorage.errors import WrongState
 from moorage.pools.record import Resume
-from moorage.quantity import MiB
 from moorage.sandbox import network
 from moorage.sandbox.node import POOL_PATH
+from moorage.transfer.tls import Identity
+from moorage.transfer.wire import FORMAT, Hello, Link, Request
+from moorage.util.errors import WrongState
+from moorage.util.quantity import MiB
 from tests.support.api import annotations, name_of
 from tests.support.cluster import NODE_LABEL, from_claim, from_snapshot, node_of, prefer
 from tests.support.programs import Programs

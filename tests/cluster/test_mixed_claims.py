@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.support.admin import Admin
 from tests.support.api import name_of
 from tests.support.cluster import NODE_LABEL, node_of, prefer

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from moorage import names
+from moorage.api import names
 from moorage.sandbox.inside.protocol import Inquire
 from tests.support import gauges, odd
 from tests.support.admin import Admin

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from moorage.quantity import MiB
 from moorage.sandbox.plan import CONTROL_PLANE
+from moorage.util.quantity import MiB
 from tests.support.api import name_of
 from tests.support.cluster import NODE_LABEL, SELECTED_NODE, claim_spec, node_of, prefer
 from tests.support.programs import Programs

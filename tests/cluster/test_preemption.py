@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.support.api import name_of
 from tests.support.cluster import IDLE, IMAGE, from_claim, prefer
 from tests.support.waiting import until

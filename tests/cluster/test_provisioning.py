@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from moorage.quantity import GiB, MiB
 from moorage.sandbox.node import POOL_PATH
+from moorage.util.quantity import GiB, MiB
 from tests.support.api import Api, annotations, finalizers, labels, name_of
 from tests.support.cluster import DRIVER, NODE_LABEL, SELECTED_NODE, prefer
 from tests.support.waiting import until

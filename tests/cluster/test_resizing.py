@@ -1,6 +1,6 @@
 """Growing volumes."""
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.support import gauges
 from tests.support.api import annotations
 from tests.support.waiting import until

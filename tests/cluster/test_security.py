@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from moorage import names
+from moorage.api import names
 from tests.support.api import Api, annotations, labels, name_of
 from tests.support.cluster import DRIVER, NODE_LABEL, SELECTED_NODE
 from tests.support.waiting import until

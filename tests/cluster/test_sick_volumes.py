@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from moorage.quantity import GiB
 from moorage.sandbox.node import POOL_PATH, POOLS_FILE
+from moorage.util.quantity import GiB
 from tests.support.api import name_of
 from tests.support.cluster import IDLE, IMAGE
 from tests.support.repairs import PRIVILEGED

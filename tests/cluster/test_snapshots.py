@@ -1,6 +1,6 @@
 """Snapshots, restores and clones, with Moorage binding them itself."""
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.support.api import annotations, finalizers, labels, name_of
 from tests.support.cluster import DRIVER, NODE_LABEL, from_claim, from_snapshot, prefer
 from tests.support.waiting import until

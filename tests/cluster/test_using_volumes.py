@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.host import commands
-from moorage.quantity import GiB, MiB
+from moorage.util.quantity import GiB, MiB
 from tests.support.api import annotations, finalizers, labels, name_of
 from tests.support.cluster import DRIVER, NODE_LABEL, claim_spec
 from tests.support.waiting import until

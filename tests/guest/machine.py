@@ -12,7 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from moorage.quantity import GiB
+from moorage.util.quantity import GiB
 from tests.support.disks import run
 
 HERE = Path(__file__).parent

@@ -90,8 +90,7 @@ class OnHost:
                 continue
             (machine.exchange / "chosen.json").write_text(json.dumps([i.nodeid for i in chosen]))
             command = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-v", "--color=no"]
-            # Without the conftest above these tests, whose imports are slow and of no use to them.
-            command += ["-p", "no:cacheprovider", "--confcutdir=tests/driver", "--tb=short"]
+            command += ["-p", "no:cacheprovider", "--tb=short"]
             command += dict.fromkeys(item.path for item in chosen)
             machine.boot(boot, command)
             reports = machine.exchange / f"reports-{boot}"

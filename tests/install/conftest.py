@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from moorage.quantity import GiB
 from moorage.sandbox.cluster import down
 from moorage.sandbox.plan import Options
 from moorage.sandbox.up import up
+from moorage.util.quantity import GiB
 from tests.install.release import IMAGE, Release
 from tests.support.admin import ROOT
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from moorage import __version__
+from moorage.backends.kinds import KINDS
 from moorage.pools import pools_file
-from moorage.pools.kinds import KINDS
 from moorage.sandbox.tools import conda
 from tests.support.admin import CHART, ROOT, expressions
 

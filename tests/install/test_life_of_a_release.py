@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.install.release import REPLICAS
 from tests.support.admin import CHART
 from tests.support.api import name_of

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from moorage.errors import Unavailable
 from moorage.host import loop
 from moorage.host.commands import CommandFailed, run
 from moorage.sandbox import images
@@ -17,6 +16,7 @@ from moorage.sandbox.cluster import Sandbox
 from moorage.sandbox.directory import Directory
 from moorage.sandbox.node import POOL_PATH
 from moorage.sandbox.waiting import wait_until
+from moorage.util.errors import Unavailable
 from tests.sandbox.support import COMMAND, attachment, cgroups_of, moorage, processes_of, succeed
 
 SMALL = ["--bare", "--nodes", "1", "--pool-size", "1Gi"]

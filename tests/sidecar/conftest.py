@@ -1,11 +1,11 @@
 import pytest
 
-from moorage.quantity import GiB
 from moorage.sandbox.cluster import down
 from moorage.sandbox.component import Component
 from moorage.sandbox.node import POOLS_FILE
 from moorage.sandbox.plan import CONTROL_PLANE, Options
 from moorage.sandbox.up import up
+from moorage.util.quantity import GiB
 from tests.sidecar.proxy import Proxy
 from tests.support.api import name_of
 from tests.support.cluster import DRIVER, Cluster

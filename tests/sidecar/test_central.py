@@ -1,7 +1,7 @@
 """`moorage sidecar` under leader election."""
 
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.quantity import GiB
+from moorage.util.quantity import GiB
 from tests.sidecar.story import provision_snapshot_resize
 from tests.support.api import annotations, name_of
 from tests.support.cluster import NODE_LABEL

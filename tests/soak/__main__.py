@@ -3,8 +3,8 @@ import os
 import shutil
 import tempfile
 
-from moorage.quantity import GiB, MiB
 from moorage.sandbox.plan import Options
+from moorage.util.quantity import GiB, MiB
 from tests.soak.soak import Soak
 from tests.soak.tenant import SIZES
 from tests.support.cluster import add_small_class

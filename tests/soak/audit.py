@@ -2,8 +2,8 @@
 
 import re
 
-from moorage.quantity import parse_size
 from moorage.sandbox.node import POOL_PATH
+from moorage.util.quantity import parse_size
 from tests.support.api import name_of
 from tests.support.cluster import node_of
 from tests.support.repairs import record

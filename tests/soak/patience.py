@@ -2,7 +2,7 @@
 
 import httpx2 as httpx
 
-from moorage.errors import MoorageError
+from moorage.util.errors import MoorageError
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from moorage.quantity import MiB, parse_size
+from moorage.util.quantity import MiB, parse_size
 from tests.soak import records
 from tests.soak.patience import STUCK_SECONDS, eventually
 from tests.soak.records import RECORD_BYTES, REGION_RECORDS, Run

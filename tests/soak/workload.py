@@ -4,7 +4,7 @@ import itertools
 import random
 from collections import Counter
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.soak.patience import eventually
 from tests.soak.tenant import MOST_ANCESTORS, SIZES, Tenant
 from tests.support.api import name_of

@@ -7,7 +7,7 @@ import yaml
 from typer.testing import CliRunner
 
 from moorage.cli.app import app
-from moorage.errors import MoorageError
+from moorage.util.errors import MoorageError
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/moorage"

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import grpc
 
-from moorage.cli import daemon
-from moorage.driver.copies.receiver import Receiver
-from moorage.driver.copies.sender import Sender
-from moorage.driver.copies.tls import Identity
+from moorage.api.parameters import CLAIM_NAME, CLAIM_NAMESPACE
+from moorage.cli.daemons import daemon
+from moorage.csi.peers import SOURCE_NODE, Grant, Peer
 from moorage.driver.server import serving_driver
-from moorage.parameters import CLAIM_NAME, CLAIM_NAMESPACE
-from moorage.peers import SOURCE_NODE, Grant, Peer
 from moorage.pools import pools_file
-from moorage.pools.store import Store
+from moorage.pools.manager import Store
+from moorage.transfer.server import Sender
+from moorage.transfer.tls import Identity
+from moorage.volumes.remote_clone import Receiver
 from tests.support.driver import Code, Driver, Volume
 
 

@@ -12,7 +12,7 @@ import yaml
 from google.protobuf.message_factory import GetMessageClass
 
 from moorage.csi.proto import csi_pb2, inventory_pb2
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 from tests.support import disks
 from tests.support.waiting import until
 

@@ -2,7 +2,7 @@
 
 import json
 
-from moorage import names
+from moorage.api import names
 
 QUANTITIES = [
     *("1", "100m", "0.5", "1n", "1.5Ki", "33554432.5", "+32Mi", "32Mi", "1Pi", "1025Ti", "1E"),

@@ -3,7 +3,7 @@
 import os
 import stat
 
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 
 
 def plant(root):

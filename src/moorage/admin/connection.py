@@ -8,8 +8,8 @@ import msgspec
 import yaml
 from lightkube import KubeConfig
 
-from moorage.errors import Invalid, choices
 from moorage.kube.client import Kube
+from moorage.util.errors import Invalid, choices
 
 # A kubeconfig's lists, and the field that holds each entry's settings.
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from moorage import names, parameters
 from moorage.admin import host_checks, liveness, volume_checks
+from moorage.admin.cluster_state import Row, Survey
 from moorage.admin.kinds import ClusterRole, CsiNode, Definition
-from moorage.admin.survey import Row, Survey
-from moorage.errors import Invalid, choices
+from moorage.api import names, parameters
 from moorage.kube.node_storage import Finding
 from moorage.kube.objects import Key
+from moorage.util.errors import Invalid, choices
 
 _ON_NODES = {
     host_checks.TOOLS: "Every agent has the programs that its pools and the classes need.",

@@ -6,7 +6,7 @@ from collections import defaultdict
 import msgspec
 
 from moorage.admin import liveness
-from moorage.admin.survey import Row, Survey
+from moorage.admin.cluster_state import Row, Survey
 from moorage.kube.client import ApiError, Kube, Selector
 from moorage.kube.core import Pod
 from moorage.kube.objects import Key, Part, Reference

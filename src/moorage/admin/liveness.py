@@ -1,8 +1,8 @@
 """Which nodes' reports are out of date, because their agents have stopped."""
 
-from moorage import names
+from moorage.admin.cluster_state import Survey
 from moorage.admin.kinds import AgentPod
-from moorage.admin.survey import Survey
+from moorage.api import names
 from moorage.kube.client import ApiError, Selector
 from moorage.kube.core import Lease, Node
 from moorage.kube.objects import Key

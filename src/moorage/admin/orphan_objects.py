@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from moorage import names
+from moorage.admin.cluster_state import Survey
 from moorage.admin.orphans import OrphanRow
-from moorage.admin.survey import Survey
+from moorage.api import names
 from moorage.kube import snapshots
 from moorage.kube.objects import Body
 from moorage.kube.storage import StorageClass
-from moorage.quantity import exact_size
+from moorage.util.quantity import exact_size
 
 
 def volume(

@@ -1,14 +1,14 @@
 """What is on a disk and has no owner: no object at all, or a PV that was released and retained."""
 
-from moorage import names
-from moorage.admin import whereabouts
-from moorage.admin.survey import Row, Survey, handle_of, node_label, storage_id_of
-from moorage.errors import Conflict, NotFound, WrongState
+from moorage.admin import volume_locations
+from moorage.admin.cluster_state import Row, Survey, handle_of, node_label, storage_id_of
+from moorage.api import names
+from moorage.api.names import name_in
 from moorage.kube.admission import volume_name
 from moorage.kube.objects import Reference
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import PersistentVolume
-from moorage.names import name_in
+from moorage.util.errors import Conflict, NotFound, WrongState
 
 
 class OrphanRow(Row, frozen=True, kw_only=True):
@@ -40,11 +40,11 @@ def pick(survey: Survey, name: str, node: str) -> OrphanRow:
     if len(found) > 1:
         nodes = " and ".join(one.node for one in found)
         raise Conflict(f"There is a {name} on each of {nodes}. Choose with --node.")
-    for one in whereabouts.moved(survey):
+    for one in volume_locations.moved(survey):
         if (one.node, one.orphan.id) == (found[0].node, found[0].id):
             raise WrongState(
-                f"{name} belongs to {whereabouts.describe([one.holder])}, whose disk has moved "
-                f"from {one.old_node}. Run `moorage recover` first."
+                f"{name} belongs to {volume_locations.describe([one.holder])}, whose disk has "
+                f"moved from {one.old_node}. Run `moorage recover` first."
             )
     return found[0]
 
@@ -94,7 +94,7 @@ def _released(survey: Survey) -> list[OrphanRow]:
             created=home.report.retained.get(name_in(handle_of(volume)), ""),
             released=True,
             left_claim=True,
-            without_data=not whereabouts.has_data(survey, volume),
+            without_data=not volume_locations.has_data(survey, volume),
             storage_id=storage_id_of(volume),
         )
         for volume in survey.own_volumes()

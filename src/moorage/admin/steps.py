@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from moorage.errors import Unavailable
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.objects import Object
+from moorage.util.errors import Unavailable
 
 _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.2

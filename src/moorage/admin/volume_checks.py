@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from moorage.admin import orphans, whereabouts
-from moorage.admin.survey import Survey
-from moorage.admin.whereabouts import Holder
+from moorage.admin import orphans, volume_locations
+from moorage.admin.cluster_state import Survey
+from moorage.admin.volume_locations import Holder
 from moorage.kube.node_storage import Finding
 from moorage.kube.storage import PersistentVolume
 
@@ -26,25 +26,25 @@ async def examine(survey: Survey) -> list[tuple[str, Finding]]:
 
 def _without_data(survey: Survey) -> list[Holder]:
     """Those of nodes that are in the cluster, or of no node, whose data no node reports."""
-    moved = {one.holder.uid for one in whereabouts.moved(survey)}
+    moved = {one.holder.uid for one in volume_locations.moved(survey)}
     return [
         holder
-        for holder in whereabouts.holders(survey)
-        if not whereabouts.has_data(survey, holder) and holder.uid not in moved
+        for holder in volume_locations.holders(survey)
+        if not volume_locations.has_data(survey, holder) and holder.uid not in moved
         if not (node := survey.home(holder).node) or survey.nodes.named(node)
     ]
 
 
 def _elsewhere(survey: Survey) -> Iterator[tuple[str, Finding]]:
-    shared = whereabouts.shared_storage(survey)
+    shared = volume_locations.shared_storage(survey)
     for places in sorted(set(map(tuple, shared.values()))):
         problem = "Several nodes report one pool."
-        yield "", Finding(_TOPIC, problem, whereabouts.explain_sharing(list(places)))
+        yield "", Finding(_TOPIC, problem, volume_locations.explain_sharing(list(places)))
     by_move = defaultdict(list)
-    for one in whereabouts.moved(survey):
+    for one in volume_locations.moved(survey):
         by_move[one.node, one.pool.name, one.old_node].append(one.holder)
     for (node, pool, old), moved in sorted(by_move.items(), key=lambda item: item[0]):
-        problem = f"Pool {pool} has moved here from {old}, with {whereabouts.describe(moved)}."
+        problem = f"Pool {pool} has moved here from {old}, with {volume_locations.describe(moved)}."
         yield node, Finding(_TOPIC, problem, "Run `moorage recover` to use them here.")
 
 
@@ -53,7 +53,7 @@ def _lacking(survey: Survey, lacking: list[Holder]) -> Iterator[tuple[str, Findi
     for holder in lacking:
         by_place[survey.home(holder)[:2]].append(holder)
     for (node, pool), holders in sorted(by_place.items(), key=lambda item: item[0]):
-        what = whereabouts.describe(holders)
+        what = volume_locations.describe(holders)
         if not node:
             fix = "Check the handles, and that the pool is in the pools file."
             yield node, Finding(_TOPIC, f"No node has the data of {what}.", fix)
@@ -63,7 +63,7 @@ def _lacking(survey: Survey, lacking: list[Holder]) -> Iterator[tuple[str, Findi
 
 
 def _leftovers(survey: Survey) -> Iterator[tuple[str, Finding]]:
-    moved = whereabouts.moved(survey)
+    moved = volume_locations.moved(survey)
     found = {one.holder.uid for one in moved if isinstance(one.holder, PersistentVolume)}
     homes = Counter(survey.home(one).node for one in survey.own_volumes() if one.uid not in found)
     for node, count in sorted(homes.items()):

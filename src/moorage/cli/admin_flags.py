@@ -8,8 +8,8 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from moorage.admin.cluster_state import Survey
 from moorage.admin.connection import connect
-from moorage.admin.survey import Survey
 
 _Result = TypeVar("_Result")
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from moorage import __version__
-from moorage.cli import admin_flags, demo, looking, repairing, sandbox
-from moorage.cli.main import DAEMONS
+from moorage.cli import admin_flags, demo, inspect, repair, sandbox
+from moorage.cli.daemons import DAEMONS
 
 app = typer.Typer(
     name="moorage",
@@ -42,19 +42,19 @@ def _moorage(
 
 
 def _run_daemon(context: typer.Context) -> None:
-    importlib.import_module(f"moorage.cli.{context.info_name}").main(context.args)
+    importlib.import_module(f"moorage.cli.daemons.{context.info_name}").main(context.args)
 
 
 _look, _repair = app.command(rich_help_panel="Look"), app.command(rich_help_panel="Repair")
-_look(looking.status)
-_look(looking.volumes)
-_look(looking.snapshots)
-_look(looking.explain)
-_look(looking.doctor)
-app.add_typer(repairing.orphans_app, name="orphans", rich_help_panel="Repair")
-_repair(repairing.recover)
-_repair(repairing.forget_node)
-_repair(repairing.forget_pool)
+_look(inspect.status)
+_look(inspect.volumes)
+_look(inspect.snapshots)
+_look(inspect.explain)
+_look(inspect.doctor)
+app.add_typer(repair.orphans_app, name="orphans", rich_help_panel="Repair")
+_repair(repair.recover)
+_repair(repair.forget_node)
+_repair(repair.forget_pool)
 app.command(rich_help_panel="Try it")(demo.demo)
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try it")
 for _name, _summary in DAEMONS.items():

@@ -9,12 +9,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from moorage.errors import MoorageError
-from moorage.quantity import human_size
 from moorage.sandbox import images
 from moorage.sandbox.cluster import Sandbox
 from moorage.sandbox.node import POOL_PATH
 from moorage.sandbox.waiting import wait_until
+from moorage.util.errors import MoorageError
+from moorage.util.quantity import human_size
 
 NODES = 2
 _FILE = "/data/random"

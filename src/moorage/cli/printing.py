@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from moorage.cli.admin_flags import Format
-from moorage.text import shorten
+from moorage.util.text import shorten
 
 MAX_TEXT = 4096
 

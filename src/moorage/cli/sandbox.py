@@ -11,11 +11,11 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from moorage.errors import Invalid
-from moorage.quantity import parse_size
 from moorage.sandbox import cluster, interrupts
 from moorage.sandbox.cluster import Sandbox
 from moorage.sandbox.plan import Options
+from moorage.util.errors import Invalid
+from moorage.util.quantity import parse_size
 
 app = typer.Typer(help="Run a real Kubernetes cluster on this machine.", no_args_is_help=True)
 

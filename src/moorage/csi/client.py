@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from moorage import metrics
 from moorage.csi.channels import Channel
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.csi.services import Code, DriverError, path_of
+from moorage.util import metrics
 
 _Request = TypeVar("_Request", bound=Message)
 _Reply = TypeVar("_Reply", bound=Message)

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
-from moorage import errors, metrics
+from moorage.util import errors, metrics
 
 log = logging.getLogger(__name__)
 

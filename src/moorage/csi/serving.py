@@ -12,8 +12,8 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from moorage import errors
 from moorage.csi.services import Answer, DriverError, Services, answers, reply
+from moorage.util import errors
 
 _LONGEST_SOCKET_PATH = 107
 _GRACE_SECONDS = 5

@@ -4,19 +4,19 @@ from collections.abc import Iterable
 
 from google.protobuf.wrappers_pb2 import Int64Value
 
-from moorage import names, parameters
+from moorage.api import names, parameters
+from moorage.csi.peers import SOURCE_NODE
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
-from moorage.driver.copies.receiver import Receiver
-from moorage.driver.mounting import Mounter
 from moorage.driver.requests import require
 from moorage.driver.snapshot_service import SnapshotService
-from moorage.errors import Invalid, NoRoom, NotFound, OutOfRange, WrongState
-from moorage.peers import SOURCE_NODE
-from moorage.pools.admission import Order
+from moorage.pools.manager import Store
+from moorage.pools.pool import ServedPool
 from moorage.pools.record import Handle, Volume
-from moorage.pools.served import ServedPool
-from moorage.pools.store import Store
+from moorage.pools.sizing import Order
+from moorage.util.errors import Invalid, NoRoom, NotFound, OutOfRange, WrongState
+from moorage.volumes.remote_clone import Receiver
+from moorage.volumes.stage import Mounter
 
 _Rpc = csi.ControllerServiceCapability.RPC
 _CAPABILITIES = (

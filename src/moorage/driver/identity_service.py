@@ -2,7 +2,8 @@
 
 from google.protobuf.wrappers_pb2 import BoolValue
 
-from moorage import __version__, names
+from moorage import __version__
+from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
 
 _Service, _Growth = csi.PluginCapability.Service, csi.PluginCapability.VolumeExpansion

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.driver import requests
 from moorage.driver.controller_service import delete
-from moorage.driver.unmounting import Unmounts
-from moorage.pools.admission import Status
+from moorage.pools.executor import PoolWorker
+from moorage.pools.manager import Store
+from moorage.pools.pool import ServedPool
 from moorage.pools.record import Handle, Volume
-from moorage.pools.served import ServedPool
-from moorage.pools.store import Store
-from moorage.pools.worker import PoolWorker
+from moorage.pools.sizing import Status
+from moorage.volumes.unstage import Unmounts
 
 
 class InventoryService:

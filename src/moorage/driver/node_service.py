@@ -4,17 +4,17 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from moorage import names
+from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
-from moorage.driver.mounting import Mounter
 from moorage.driver.requests import require
-from moorage.driver.unmounting import Unmounts
-from moorage.errors import Invalid, OutOfRange, WrongState
-from moorage.pools.protocol import Consumption
+from moorage.pools.backend import Consumption
+from moorage.pools.manager import Store
+from moorage.pools.pool import ServedPool
 from moorage.pools.record import Handle
-from moorage.pools.served import ServedPool
-from moorage.pools.store import Store
+from moorage.util.errors import Invalid, OutOfRange, WrongState
+from moorage.volumes.stage import Mounter
+from moorage.volumes.unstage import Unmounts
 
 _Rpc = csi.NodeServiceCapability.RPC
 _CAPABILITIES = (

@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Iterable, Sized
-from dataclasses import dataclass
 from pathlib import Path
 
-from moorage import parameters
+from moorage.api import parameters
+from moorage.api.capacity import LARGEST_VOLUME
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.errors import Busy, Invalid, OutOfRange
 from moorage.host import mount_options
-from moorage.host.mount_options import MountOptions
-from moorage.pools.admission import Source
 from moorage.pools.record import Claim, Handle, Volume, stored_name
-from moorage.quantity import GiB, human_size
-from moorage.room import LARGEST_VOLUME
+from moorage.pools.sizing import Source
+from moorage.util.errors import Busy, Invalid, OutOfRange
+from moorage.util.quantity import GiB, human_size
+from moorage.volumes.stage import Access
 
 DEFAULT_SIZE = GiB
 
@@ -27,28 +26,6 @@ _SUPPORTED_MODES = (
     _Mode.SINGLE_NODE_SINGLE_WRITER,
     _Mode.SINGLE_NODE_MULTI_WRITER,
 )
-
-
-@dataclass(frozen=True)
-class Access:
-    """How a caller wants to use a volume."""
-
-    block: bool
-    filesystem: str | None  # None leaves the choice open
-    options: MountOptions
-    read_only: bool
-    exclusive: bool
-
-    def check(self, volume: Volume) -> None:
-        if self.block != (volume.filesystem is None):
-            mode = "Filesystem" if volume.filesystem else "Block"
-            raise Invalid(f"Volume {volume.name} was made as {mode}. Set volumeMode to {mode}.")
-        # A copy keeps its source's filesystem, whichever its class names.
-        if self.filesystem not in (None, volume.filesystem) and not volume.source:
-            raise Invalid(
-                f"Volume {volume.name} holds {volume.filesystem}, not {self.filesystem}, and is "
-                f"never formatted again. Set fsType to {volume.filesystem}."
-            )
 
 
 def require(**fields: Sized) -> None:

@@ -8,12 +8,12 @@ from moorage.csi.proto import csi_pb2, inventory_pb2
 from moorage.csi.services import Services
 from moorage.csi.serving import serving
 from moorage.driver.controller_service import ControllerService
-from moorage.driver.copies.receiver import Receiver
 from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
 from moorage.driver.node_service import NodeService
-from moorage.driver.unmounting import Unmounts
-from moorage.pools.store import Store
+from moorage.pools.manager import Store
+from moorage.volumes.remote_clone import Receiver
+from moorage.volumes.unstage import Unmounts
 
 
 @contextlib.asynccontextmanager

@@ -2,14 +2,14 @@
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from moorage import parameters
+from moorage.api import parameters
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
-from moorage.errors import Invalid, NotFound
-from moorage.pools.admission import Order, Source
+from moorage.pools.manager import Store
 from moorage.pools.record import Handle, Volume
-from moorage.pools.store import Store
+from moorage.pools.sizing import Order, Source
+from moorage.util.errors import Invalid, NotFound
 
 
 class SnapshotService:

@@ -9,9 +9,9 @@ import struct
 import uuid
 from pathlib import Path
 
-from moorage.host import block, transfer
+from moorage.host import block, direct_io
 from moorage.host.files import opened
-from moorage.quantity import GiB, KiB, MiB
+from moorage.util.quantity import GiB, KiB, MiB
 
 _SUPERBLOCKS, _SUPERBLOCK_BYTES = (64 * KiB, 64 * MiB, 256 * GiB), 4 * KiB
 _MAGIC = b"_BHRfS_M"
@@ -29,7 +29,7 @@ def renew(device: Path) -> None:
     new, size = uuid.uuid4().bytes, block.size_of(device)
     with opened(device, os.O_WRONLY) as fd:
         for offset in (at for at in _SUPERBLOCKS if at + _SUPERBLOCK_BYTES <= size):
-            superblock = bytearray(transfer.read(device, offset, _SUPERBLOCK_BYTES))
+            superblock = bytearray(direct_io.read(device, offset, _SUPERBLOCK_BYTES))
             if not superblock.startswith(_MAGIC, _MAGIC_AT) or superblock[:4] != _sum(superblock):
                 continue
             (features,) = struct.unpack_from("<Q", superblock, _FEATURES_AT)

@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping
 
-from moorage.errors import MoorageError
+from moorage.util.errors import MoorageError
 
 # A process in uninterruptible IO ignores even SIGKILL, and must not hold its caller too.
 _REAP_SECONDS = 5

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from moorage.errors import MoorageError
-from moorage.host import commands, files, syscalls, transfer
+from moorage.host import commands, direct_io, files, syscalls
 from moorage.host.block import Device
-from moorage.quantity import MiB
+from moorage.util.errors import MoorageError
+from moorage.util.quantity import MiB
 
 SMALLEST_GROWN_BTRFS = 256 * MiB  # the kernel resizes to nothing less
 
@@ -86,7 +86,7 @@ def grow(root: int, fstype: str, size: int) -> None:
 
 
 def has_ext4_superblock(device: Path) -> bool:
-    return transfer.read(device, 0, 4096).startswith(_EXT4_MAGIC, _EXT4_MAGIC_AT)
+    return direct_io.read(device, 0, 4096).startswith(_EXT4_MAGIC, _EXT4_MAGIC_AT)
 
 
 def check_ext4(device: Path, *, force: bool) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import ctypes
 import gc
 
-from moorage.quantity import KiB, MiB
+from moorage.util.quantity import KiB, MiB
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _TIDY_SECONDS = 30

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from moorage.errors import Unavailable
 from moorage.host.files import opened
+from moorage.util.errors import Unavailable
 
 # Fixed, because XFS changes the size that the kernel would choose once a file is reflinked.
 SECTOR_BYTES = 4096

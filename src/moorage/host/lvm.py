@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.errors import Unavailable
-from moorage.host import commands, device_mapper, transfer
+from moorage.host import commands, device_mapper, direct_io
 from moorage.host.block import Device
+from moorage.util.errors import Unavailable
 
 # The host's own lvm takes its locks here too, so a container must share this directory with it.
 LOCKS = Path("/run/lock/lvm")
@@ -178,7 +178,7 @@ class Lvm:
 
 def is_physical_volume(device: Device) -> bool:
     try:
-        head = transfer.read(device.path, 0, 4096)
+        head = direct_io.read(device.path, 0, 4096)
     except OSError:
         return False
     return any(head.startswith(b"LABELONE", offset) for offset in range(0, 2048, 512))

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from moorage.host import commands, transfer
+from moorage.host import commands, direct_io
 from moorage.host.files import opened
-from moorage.quantity import MiB
+from moorage.util.quantity import MiB
 
 _TIMEOUT_SECONDS = 900
 _EXT4_FEATURES = (
@@ -67,7 +67,7 @@ def make_filesystem(device: Path, fstype: str, *, zeroed: bool) -> None:
 
 def looks_blank(device: Path) -> bool:
     """Whether the first MiB, where filesystems keep their signatures, is all zeros."""
-    return transfer.read(device, 0, MiB) == bytes(MiB)
+    return direct_io.read(device, 0, MiB) == bytes(MiB)
 
 
 @functools.cache

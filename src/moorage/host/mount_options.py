@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from moorage.errors import Invalid
+from moorage.util.errors import Invalid
 
 # The kernel's MOUNT_ATTR_* values. They belong to one mount; other options, to the filesystem.
 READ_ONLY = 0x1

@@ -11,9 +11,9 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.errors import Invalid, Unavailable, WrongState
 from moorage.host.mount_options import ATIME_MASK, MountOptions
 from moorage.host.syscalls import syscall, umount
+from moorage.util.errors import Invalid, Unavailable, WrongState
 
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
 _SET_FLAG, _SET_STRING, _CREATE = 0, 1, 6

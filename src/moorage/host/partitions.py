@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID, uuid5
 
-from moorage.errors import Unavailable
-from moorage.host import transfer
+from moorage.host import direct_io
 from moorage.host.block import Device
 from moorage.host.files import opened
+from moorage.util.errors import Unavailable
 
 # Signature, revision, size, checksum; this header's sector and the other's; the first and last
 # usable sectors; the disk's ID; the entries' sector, count, size and checksum.
@@ -42,7 +42,7 @@ class Table(NamedTuple):
 
 def read_table(disk: Device) -> Table | None:
     """The table at the start of the disk, if that is whole."""
-    head = transfer.read(disk.path, 0, 2 * max(_SECTOR_SIZES) + _ENTRIES_BYTES)
+    head = direct_io.read(disk.path, 0, 2 * max(_SECTOR_SIZES) + _ENTRIES_BYTES)
     if head[510:512] != _BOOT_SIGNATURE or head[450] != _PROTECTIVE_TYPE:
         return None
     for sector in _SECTOR_SIZES:  # a disk in another enclosure may show another size

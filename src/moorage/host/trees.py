@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from moorage.host import commands, syscalls
+from moorage.host.direct_io import Watcher
 from moorage.host.files import opened
-from moorage.host.transfer import Watcher
 
 _TIMEOUT_SECONDS = 24 * 3600
 

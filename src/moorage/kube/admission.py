@@ -4,12 +4,12 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
-from moorage import names
-from moorage.errors import WrongState
+from moorage.api import names
+from moorage.api.parameters import SMALLEST_FILESYSTEM
 from moorage.kube.objects import Key, Part
 from moorage.kube.storage import Claim
-from moorage.parameters import SMALLEST_FILESYSTEM
-from moorage.quantity import MAX_BYTES
+from moorage.util.errors import WrongState
+from moorage.util.quantity import MAX_BYTES
 
 FORMAT = 1
 VOLUME_PREFIX = "pvc-"

@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from lightkube import KubeConfig
 
-from moorage.errors import MoorageError
 from moorage.kube import decoding, http
 from moorage.kube.http import Response, TooLarge
 from moorage.kube.objects import Body, Key, Object, Part
 from moorage.kube.session import TIMEOUT_SECONDS, Session
-from moorage.text import shorten
-from moorage.waiting import Allowances, Throttle
+from moorage.util.aio import Allowances, Throttle
+from moorage.util.errors import MoorageError
+from moorage.util.text import shorten
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from moorage import names
+from moorage.api import names
 from moorage.kube import admission
 from moorage.kube.objects import Object
 

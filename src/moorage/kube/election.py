@@ -16,7 +16,7 @@ from moorage.kube.client import ApiError, Kube
 from moorage.kube.core import Lease
 from moorage.kube.objects import Body, Key
 from moorage.kube.timestamps import timestamp
-from moorage.waiting import forever, run_together
+from moorage.util.aio import forever, run_together
 
 log = logging.getLogger(__name__)
 

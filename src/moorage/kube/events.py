@@ -7,13 +7,13 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from moorage.errors import MoorageError
 from moorage.kube.client import Kube
 from moorage.kube.core import Event
 from moorage.kube.objects import Body, Object
 from moorage.kube.timestamps import timestamp
-from moorage.text import shorten
-from moorage.waiting import Lull, run_together
+from moorage.util.aio import Lull, run_together
+from moorage.util.errors import MoorageError
+from moorage.util.text import shorten
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any, Generic
 
 from moorage.kube.client import EVERYTHING, ApiError, Kind, Kube, Selector
 from moorage.kube.objects import Key, Object
-from moorage.waiting import Broadcast, run_together
+from moorage.util.aio import Broadcast, run_together
 
 log = logging.getLogger(__name__)
 

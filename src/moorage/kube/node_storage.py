@@ -1,8 +1,8 @@
 """NodeStorage: a node's report of its pools."""
 
+from moorage.api.capacity import MOST_VOLUMES_IN_A_POOL, Room
 from moorage.kube.objects import Api, Object, Part
-from moorage.quantity import MiB
-from moorage.room import MOST_VOLUMES_IN_A_POOL, Room
+from moorage.util.quantity import MiB
 
 
 class Orphan(Part, frozen=True):

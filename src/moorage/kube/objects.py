@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from moorage.quantity import bytes_in
+from moorage.util.quantity import bytes_in
 
 
 class Api(NamedTuple):

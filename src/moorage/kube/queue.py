@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from moorage import metrics
-from moorage.errors import MoorageError
 from moorage.kube.client import ApiError
-from moorage.text import shorten
-from moorage.waiting import KeyedLocks
+from moorage.util import metrics
+from moorage.util.aio import KeyedLocks
+from moorage.util.errors import MoorageError
+from moorage.util.text import shorten
 
 log = logging.getLogger(__name__)
 

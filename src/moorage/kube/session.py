@@ -11,8 +11,8 @@ from lightkube import ConfigError, KubeConfig
 from lightkube.config.client_adapter import ConnectionParams
 
 from moorage import __version__
-from moorage.errors import Invalid
 from moorage.kube.http import Http, Response
+from moorage.util.errors import Invalid
 
 TIMEOUT_SECONDS = 15
 

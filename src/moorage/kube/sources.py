@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from moorage.errors import Invalid, WrongState
-from moorage.kube.guards import CLONE_FINALIZER
 from moorage.kube.snapshots import ALLOW_MODE_CHANGE, Content, Snapshot
+from moorage.kube.source_protection import CLONE_FINALIZER
 from moorage.kube.storage import Claim, PersistentVolume
-from moorage.quantity import exact_size
+from moorage.util.errors import Invalid, WrongState
+from moorage.util.quantity import exact_size
 
 MAX_HANDLE = 4096  # CSI allows 128 bytes, though some drivers take more
 

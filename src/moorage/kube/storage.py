@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from moorage import names
+from moorage.api import names
 from moorage.kube.objects import Api, Condition, Key, Object, Part, Reference, Storage
 from moorage.kube.selectors import NodeSelector, Requirement, TopologyTerm
 

@@ -1,6 +1,6 @@
 """A Moorage node's reconcilers. They watch what carries its label, its pods, and the classes."""
 
-from moorage import names
+from moorage.api import names
 from moorage.csi.client import DriverClient
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
@@ -15,17 +15,17 @@ from moorage.node.claim_lookup import ClaimLookup
 from moorage.node.context import Context, Driver
 from moorage.node.heartbeat import Heartbeat
 from moorage.node.inventory import Inventory
-from moorage.node.loans import Loans
 from moorage.node.ownership import Ownership
 from moorage.node.provisioner import Provisioner
 from moorage.node.reclaimer import Reclaimer
 from moorage.node.reporter import Examine, Reporter
 from moorage.node.resizer import Resizer
+from moorage.node.snapshot_gc import Loans
 from moorage.node.snapshotter import Snapshotter
-from moorage.node.sweeper import Sweeper
 from moorage.node.thawer import Thawer
+from moorage.node.volume_gc import Sweeper
 from moorage.node.volume_maker import VolumeMaker
-from moorage.waiting import KeyedLocks, Lull, run_together
+from moorage.util.aio import KeyedLocks, Lull, run_together
 
 
 class Agent:

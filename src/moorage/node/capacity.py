@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage import names
+from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
-from moorage.errors import Invalid
 from moorage.kube.client import Kube, Selector
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Api, Body, Key, Object, OwnerReference
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Capacity, StorageClass
 from moorage.node.context import Context
-from moorage.quantity import bytes_in, exact_size
+from moorage.util.errors import Invalid
+from moorage.util.quantity import bytes_in, exact_size
 
 Segment = frozenset[tuple[str, str]]
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from moorage import names
+from moorage.api import names
 from moorage.kube.client import Kube, Selector
 from moorage.kube.objects import Key
 from moorage.kube.storage import Claim

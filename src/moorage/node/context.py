@@ -3,17 +3,17 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from moorage import names
+from moorage.api import names
+from moorage.api.parameters import KUBERNETES_PREFIX
 from moorage.csi.client import DriverClient
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
-from moorage.errors import Invalid, choices
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer
 from moorage.kube.queue import DEFAULT_PACE, Pace
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
-from moorage.parameters import KUBERNETES_PREFIX
+from moorage.util.errors import Invalid, choices
 
 Capability = csi.ControllerServiceCapability.RPC
 

@@ -1,6 +1,6 @@
 """Renews the Lease by which `moorage status` tells a live agent's report from a dead one's."""
 
-from moorage import names
+from moorage.api import names
 from moorage.kube.core import Lease, Node
 from moorage.kube.election import own_identity
 from moorage.kube.informer import Informer

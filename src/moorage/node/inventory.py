@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from moorage.csi.client import DriverClient
 from moorage.csi.proto import inventory_pb2 as inventory
-from moorage.quantity import MiB
-from moorage.waiting import run_together
+from moorage.util.aio import run_together
+from moorage.util.quantity import MiB
 
 log = logging.getLogger(__name__)
 

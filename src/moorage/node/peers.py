@@ -1,13 +1,13 @@
 """Answers the driver's questions about other nodes, always from a live read."""
 
-from moorage.errors import Unavailable, WrongState
+from moorage.csi.peers import Grant, Peer
 from moorage.kube import admission
 from moorage.kube.client import Kube
 from moorage.kube.node_storage import NodeStorage
 from moorage.kube.objects import Key
 from moorage.kube.storage import Claim
-from moorage.peers import Grant, Peer
-from moorage.waiting import Throttle
+from moorage.util.aio import Throttle
+from moorage.util.errors import Unavailable, WrongState
 
 # Anyone who can reach the port can make us look a node up, before proving anything.
 _LOOKUPS_A_SECOND, _LOOKUP_BURST = 20, 40

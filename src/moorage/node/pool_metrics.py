@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from prometheus_client import Gauge
 
-from moorage import metrics
 from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.util import metrics
 
 _FIGURES: dict[Gauge, Callable[[inventory.Pool], int]] = {
     metrics.POOL_TOTAL: lambda pool: pool.total_bytes,

@@ -5,10 +5,9 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from moorage import names
+from moorage.api import names
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.csi.services import Code, DriverError
-from moorage.errors import MoorageError, NotFound
 from moorage.kube import admission
 from moorage.kube.admission import Group, volume_name
 from moorage.kube.objects import Key
@@ -16,7 +15,8 @@ from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, PersistentVolume
 from moorage.node.context import Context
 from moorage.node.volume_maker import Made, VolumeMaker
-from moorage.waiting import KeyedLocks
+from moorage.util.aio import KeyedLocks
+from moorage.util.errors import MoorageError, NotFound
 
 # The controller admits a group one claim after another, and may die in between.
 _GROUP_PATIENCE_SECONDS = 10

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
-from moorage import names
+from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import DriverError
-from moorage.errors import MoorageError
 from moorage.kube import migration
 from moorage.kube.objects import Key, Metadata, Reference
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, ClaimSpec, PersistentVolume
 from moorage.node import secrets
 from moorage.node.context import Context
+from moorage.util.errors import MoorageError
 
 log = logging.getLogger(__name__)
 

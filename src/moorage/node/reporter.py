@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection
 
 import msgspec
 
-from moorage import names, parameters
+from moorage.api import names, parameters
 from moorage.csi.proto import inventory_pb2 as inventory
-from moorage.errors import Invalid
 from moorage.kube.core import Node
 from moorage.kube.informer import Informer
 from moorage.kube.node_storage import (
@@ -28,7 +27,8 @@ from moorage.kube.storage import PersistentVolume
 from moorage.kube.timestamps import timestamp
 from moorage.node.context import Context
 from moorage.node.inventory import Inventory
-from moorage.quantity import human_size
+from moorage.util.errors import Invalid
+from moorage.util.quantity import human_size
 
 # What this machine lacks, given the kinds of pool and the filesystems that it is to serve.
 Examine = Callable[[Collection[str], Collection[str]], tuple[Finding, ...]]

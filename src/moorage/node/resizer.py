@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from moorage import names
+from moorage.api import names
+from moorage.api.capacity import LARGEST_VOLUME
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
-from moorage.errors import MoorageError
 from moorage.kube import migration
 from moorage.kube.client import Selector
 from moorage.kube.core import Pod
@@ -19,9 +19,9 @@ from moorage.node import resize_steps as steps
 from moorage.node import secrets
 from moorage.node.capabilities import volume_capability
 from moorage.node.context import Capability, Context
-from moorage.quantity import exact_size, human_size
-from moorage.room import LARGEST_VOLUME
-from moorage.text import shorten
+from moorage.util.errors import MoorageError
+from moorage.util.quantity import exact_size, human_size
+from moorage.util.text import shorten
 
 _OLD_CAPACITY = "volume.alpha.kubernetes.io/pre-resize-capacity"
 _NO_NODE_WORK = "volume.kubernetes.io/node-expansion-not-required"

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from moorage.errors import Invalid, NotFound
+from moorage.api.parameters import KUBERNETES_PREFIX
 from moorage.kube.client import Kube
 from moorage.kube.core import Secret
 from moorage.kube.objects import Reference
 from moorage.kube.storage import Claim
-from moorage.parameters import KUBERNETES_PREFIX
+from moorage.util.errors import Invalid, NotFound
 
 PROVISIONER = "provisioner"
 DELETION_NAME = "volume.kubernetes.io/provisioner-deletion-secret-name"

@@ -2,10 +2,10 @@
 
 import time
 
-from moorage import names
+from moorage.api import names
+from moorage.api.parameters import KUBERNETES_PREFIX
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
-from moorage.errors import MoorageError, NotFound
 from moorage.kube import snapshots
 from moorage.kube.client import ApiError
 from moorage.kube.informer import Informer
@@ -15,8 +15,8 @@ from moorage.kube.snapshots import BEING_CREATED, BEING_DELETED, Content, Snapsh
 from moorage.kube.timestamps import timestamp
 from moorage.node import secrets
 from moorage.node.context import Capability, Context, for_driver, name_from_uid
-from moorage.parameters import KUBERNETES_PREFIX
-from moorage.text import shorten
+from moorage.util.errors import MoorageError, NotFound
+from moorage.util.text import shorten
 
 _IN_PROGRESS_SECONDS = 1
 _METADATA_KEYS = tuple(

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from moorage import names, parameters
+from moorage.api import names, parameters
+from moorage.csi.peers import SOURCE_NODE
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.errors import Conflict, Invalid, WrongState
 from moorage.kube import sources
 from moorage.kube.client import ApiError
 from moorage.kube.objects import Body, Key, Reference
@@ -16,8 +16,8 @@ from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 from moorage.node import secrets
 from moorage.node.capabilities import volume_capability
 from moorage.node.context import Capability, Context, for_driver
-from moorage.peers import SOURCE_NODE
-from moorage.quantity import exact_size
+from moorage.util.errors import Conflict, Invalid, WrongState
+from moorage.util.quantity import exact_size
 
 _METADATA_KEYS = (parameters.CLAIM_NAME, parameters.CLAIM_NAMESPACE, parameters.VOLUME_NAME)
 _SECRET_USES = (secrets.PROVISIONER, secrets.MODIFY, *secrets.PV_FIELDS)

@@ -9,12 +9,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from moorage.errors import Unavailable
-from moorage.names import name_in, pool_in
-from moorage.pools.protocol import Holdings, Missing, Pool
+from moorage.api.names import name_in, pool_in
+from moorage.pools.backend import Holdings, Missing, Pool
 from moorage.pools.record import Entry, Handle, Volume
 from moorage.pools.registry import Registry
 from moorage.pools.spec import PoolSpec
+from moorage.util.errors import Unavailable
 
 # The handles that the cluster's objects name and no other pool holds. None until they are known.
 NamedHandles = Callable[[], frozenset[str] | None]

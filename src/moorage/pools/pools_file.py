@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import msgspec
 import yaml
 
-from moorage.errors import Invalid, choices
-from moorage.pools.kinds import KINDS
+from moorage.backends.kinds import KINDS
 from moorage.pools.spec import PoolSpec, Setting
-from moorage.quantity import MiB
+from moorage.util.errors import Invalid, choices
+from moorage.util.quantity import MiB
 
 MOST_POOLS = 16
 _LARGEST_FILE = MiB

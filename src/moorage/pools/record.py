@@ -7,11 +7,11 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from moorage.errors import NotFound, WrongState
-from moorage.host.pieces import Mark
-from moorage.names import name_in
-from moorage.parameters import POOL_NAME, SMALLEST_FILESYSTEM
-from moorage.quantity import EiB, MiB
+from moorage.api.names import name_in
+from moorage.api.parameters import POOL_NAME, SMALLEST_FILESYSTEM
+from moorage.transfer.stream import Mark
+from moorage.util.errors import NotFound, WrongState
+from moorage.util.quantity import EiB, MiB
 
 FORMAT = 1
 MAX_RECORD_BYTES = MiB

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.errors import WrongState
 from moorage.host import files
 from moorage.pools import record
-from moorage.pools.protocol import Holdings
+from moorage.pools.backend import Holdings
 from moorage.pools.spec import PoolSpec
+from moorage.util.errors import WrongState
 
 log = logging.getLogger(__name__)
 

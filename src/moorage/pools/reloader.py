@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from moorage.errors import Invalid
 from moorage.pools import pools_file
+from moorage.pools.manager import Store
 from moorage.pools.spec import PoolSpec
-from moorage.pools.store import Store
+from moorage.util.errors import Invalid
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from fractions import Fraction
 
 import msgspec
 
-from moorage.errors import Invalid
-from moorage.parameters import POOL_NAME, POOL_NAME_RULE
-from moorage.quantity import EiB, MiB, parse_size
+from moorage.api.parameters import POOL_NAME, POOL_NAME_RULE
+from moorage.util.errors import Invalid
+from moorage.util.quantity import EiB, MiB, parse_size
 
 MOST_OVERCOMMIT = 100
 

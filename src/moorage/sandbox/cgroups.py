@@ -6,8 +6,8 @@ import os
 import signal
 from pathlib import Path
 
-from moorage.errors import Unavailable
 from moorage.sandbox.waiting import wait_until
+from moorage.util.errors import Unavailable
 
 ROOT = Path("/sys/fs/cgroup")
 

@@ -4,13 +4,13 @@ import os
 import shutil
 from pathlib import Path
 
-from moorage.errors import Invalid, NotFound, WrongState
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.directory import Directory
 from moorage.sandbox.kubectl import Kubectl
 from moorage.sandbox.machine import Machine
 from moorage.sandbox.node import Node
 from moorage.sandbox.plan import CONTROL_PLANE
+from moorage.util.errors import Invalid, NotFound, WrongState
 
 
 class Sandbox:

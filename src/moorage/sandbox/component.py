@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from moorage.errors import Unavailable
 from moorage.sandbox.inside.protocol import Inquire, Start, Stop
 from moorage.sandbox.machine import Machine
 from moorage.sandbox.waiting import ending, wait_until
+from moorage.util.errors import Unavailable
 
 _EXITS_BEFORE_GIVING_UP = 3
 

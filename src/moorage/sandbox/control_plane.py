@@ -2,7 +2,7 @@
 
 import socket
 
-from moorage import names
+from moorage.api import names
 from moorage.sandbox import network
 from moorage.sandbox.component import Component, answers
 from moorage.sandbox.kubectl import Kubectl

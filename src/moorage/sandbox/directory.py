@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.errors import Conflict, Invalid, NotFound, WrongState
 from moorage.host.files import opened
 from moorage.sandbox.plan import Plan
+from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
 
 PROGRAMS = ("kubectl", "helm")
 

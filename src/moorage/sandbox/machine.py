@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.errors import Unavailable
 from moorage.host import commands
 from moorage.host.commands import CommandFailed
 from moorage.sandbox import loops
@@ -17,6 +16,7 @@ from moorage.sandbox.directory import Directory
 from moorage.sandbox.inside import protocol
 from moorage.sandbox.plan import Plan
 from moorage.sandbox.waiting import ending
+from moorage.util.errors import Unavailable
 
 _NAMESPACES = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup")
 _REPLY_SECONDS = 60

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from moorage.host.files import make_image
-from moorage.quantity import MiB, round_up
 from moorage.sandbox import images, network
 from moorage.sandbox.component import Component, answers
 from moorage.sandbox.control_plane import NAMESPACE
 from moorage.sandbox.inside.protocol import IMAGES
 from moorage.sandbox.kubectl import Kubectl
 from moorage.sandbox.machine import Machine
+from moorage.util.quantity import MiB, round_up
 
 NODE_ACCOUNT = "moorage-node"
 POOL_PATH = "/var/lib/moorage/default"

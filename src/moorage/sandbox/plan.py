@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 import moorage
-from moorage.errors import Invalid, OutOfRange
-from moorage.quantity import GiB, MiB, TiB, exact_size, human_size
+from moorage.util.errors import Invalid, OutOfRange
+from moorage.util.quantity import GiB, MiB, TiB, exact_size, human_size
 
 CONTROL_PLANE = "control-plane"
 MAX_NODES = 16

@@ -5,12 +5,12 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from moorage.errors import Unavailable
 from moorage.sandbox import cgroups, images, interrupts, kubectl
 from moorage.sandbox.cluster import Sandbox, dismantle, require_root
 from moorage.sandbox.directory import Directory
 from moorage.sandbox.plan import Options, Plan, Python
 from moorage.sandbox.tools import debian
+from moorage.util.errors import Unavailable
 
 try:
     from moorage.sandbox import chart

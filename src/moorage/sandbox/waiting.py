@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from moorage.errors import Unavailable
 from moorage.host.commands import CommandFailed
+from moorage.util.errors import Unavailable
 
 # Long enough for an emulated processor. Whatever is known to have failed raises sooner.
 _PATIENCE_SECONDS = 180

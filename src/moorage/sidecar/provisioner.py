@@ -4,10 +4,9 @@ import random
 import time
 from collections.abc import Callable, Mapping
 
-from moorage import names, parameters
+from moorage.api import names, parameters
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
-from moorage.errors import Invalid, MoorageError, NoRoom
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, StorageClass
@@ -16,6 +15,7 @@ from moorage.node.context import Capability, Context, name_from_uid
 from moorage.node.volume_maker import VolumeMaker
 from moorage.sidecar import topology
 from moorage.sidecar.settings import Settings
+from moorage.util.errors import Invalid, MoorageError, NoRoom
 
 
 class Provisioner:

@@ -11,7 +11,7 @@ from moorage.node import capacity
 from moorage.node.capacity import CapacityPublisher, Segment
 from moorage.node.context import Context
 from moorage.sidecar.settings import Settings
-from moorage.waiting import run_together
+from moorage.util.aio import run_together
 
 _TOPOLOGY_POLL_SECONDS = 1
 

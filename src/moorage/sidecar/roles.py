@@ -10,8 +10,7 @@ from typing import Any
 
 from moorage.csi.channels import Channel
 from moorage.csi.client import DriverClient
-from moorage.errors import Invalid, Unavailable
-from moorage.kube import guards, snapshots
+from moorage.kube import snapshots, source_protection
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node
 from moorage.kube.election import Election, Terms, own_identity
@@ -30,7 +29,8 @@ from moorage.sidecar import topology
 from moorage.sidecar.provisioner import Provisioner
 from moorage.sidecar.publishing import Publishing
 from moorage.sidecar.settings import Settings
-from moorage.waiting import Throttle, forever, run_together
+from moorage.util.aio import Throttle, forever, run_together
+from moorage.util.errors import Invalid, Unavailable
 
 _Loop = Coroutine[Any, Any, None]
 
@@ -138,15 +138,27 @@ class Roles:
         pace = replace(context.pace, workers=self._settings.cloning_protection_threads)
         loops = [forever()]
         if Capability.CLONE_VOLUME in can:
-            guard = guards.Guard(
-                kube, guards.CLONE_FINALIZER, claims, claims, guards.cloned_from, is_mine, pace
+            guard = source_protection.Guard(
+                kube,
+                source_protection.CLONE_FINALIZER,
+                claims,
+                claims,
+                source_protection.cloned_from,
+                is_mine,
+                pace,
             )
             loops.append(guard.queue.run())
         if Capability.CREATE_DELETE_SNAPSHOT in can:
             # Nothing waits for this cache, because older roles don't allow the watch.
             sources = Informer(kube, Snapshot, optional=True)
-            keeper = guards.Guard(
-                kube, guards.RESTORE_FINALIZER, sources, claims, guards.restored_from, is_mine, pace
+            keeper = source_protection.Guard(
+                kube,
+                source_protection.RESTORE_FINALIZER,
+                sources,
+                claims,
+                source_protection.restored_from,
+                is_mine,
+                pace,
             )
             loops += [sources.run(), keeper.queue.run()]
         await run_together(*loops)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import Field, dataclass, fields, replace
 from typing import Any, NewType
 
-from moorage.errors import Invalid, choices
+from moorage.util.errors import Invalid, choices
 
 Seconds = NewType("Seconds", float)
 

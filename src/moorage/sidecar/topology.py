@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Mapping
 
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.errors import NoRoom, WrongState
 from moorage.kube.core import Node
 from moorage.kube.informer import Informer
 from moorage.kube.storage import CsiNode, StorageClass
 from moorage.node.capacity import Segment
+from moorage.util.errors import NoRoom, WrongState
 
 
 def segments_by_node(

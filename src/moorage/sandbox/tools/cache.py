@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from moorage.errors import Invalid
 from moorage.host.files import opened
+from moorage.util.errors import Invalid
 
 
 def location() -> Path:

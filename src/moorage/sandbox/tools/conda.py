@@ -7,8 +7,8 @@ from pathlib import Path
 
 import rattler
 
-from moorage.errors import Unavailable
 from moorage.sandbox.tools import cache
+from moorage.util.errors import Unavailable
 
 KUBERNETES_VERSION = "1.34.3"
 

@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from moorage.errors import Unavailable
 from moorage.host.commands import run
 from moorage.sandbox.tools import cache
+from moorage.util.errors import Unavailable
 
 _PACKAGES = (
     "btrfs-progs",

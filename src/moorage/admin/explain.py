@@ -1,0 +1,247 @@
+"""Why a claim is as it is, and what would change that. It asks the controller's own planner."""
+
+import msgspec
+
+from moorage.admin import listing, volume_locations
+from moorage.admin.cluster_state import Row, Survey
+from moorage.api import names
+from moorage.controller.placement.claim_group import Party, gather, target_of
+from moorage.controller.placement.planner import Planner, scheduler_objection
+from moorage.controller.placement.stranding import stranding
+from moorage.kube import admission
+from moorage.kube.client import Selector
+from moorage.kube.core import Event, Node
+from moorage.kube.objects import Key
+from moorage.kube.storage import Claim, PersistentVolume
+from moorage.util.errors import NotFound
+from moorage.util.quantity import human_size
+
+_MOST_EVENTS = 5
+_ASK_DOCTOR = "Run `moorage doctor`."
+
+
+class Verdict(Row, frozen=True, kw_only=True):
+    node: str
+    fits: bool
+    reason: str
+    fix: str = ""
+
+
+class Explanation(Row, frozen=True):
+    reason: str
+    fix: str = ""
+    nodes: list[Verdict] = []
+    claim: str = ""
+    phase: str = ""
+    events: list[str] = []
+
+
+async def explain_claim(survey: Survey, key: Key) -> Explanation:
+    if (claim := survey.claims.get(key)) is None:
+        elsewhere = sorted(one.key.namespace for one in survey.claims if one.name == key.name)
+        hint = f"Try -n {elsewhere[0]}." if elsewhere else "See `kubectl get pvc -A`."
+        raise NotFound(f"There is no claim {key.name} in the namespace {key.namespace}. {hint}")
+    about = Selector(fields=f"involvedObject.uid={claim.uid}", namespace=key.namespace)
+    events, _ = await survey.kube.list(Event, about)
+    events.sort(key=lambda event: int(event.metadata.resource_version))
+    return msgspec.structs.replace(
+        await _account_for(survey, claim),
+        claim=str(key),
+        phase="Terminating" if claim.deleting else claim.status.phase,
+        events=[f"{event.reason}: {event.message}" for event in events[-_MOST_EVENTS:]],
+    )
+
+
+async def _account_for(survey: Survey, claim: Claim) -> Explanation:
+    if claim.deleting:
+        return await _deleting(survey, claim)
+    if not claim.spec.volume_name:
+        return _not_ours(survey, claim) or await _pending(survey, claim)
+    if (volume := survey.volume_of(claim)) is None:
+        return Explanation(
+            f"Its PV {claim.spec.volume_name} doesn't exist.",
+            "If `moorage orphans` lists the volume, `moorage recover` writes its PV again.",
+        )
+    if volume.spec.csi.driver != names.DRIVER:
+        return Explanation(f"Its PV {volume.name} is not Moorage's.")
+    if not volume.bound_to(claim):
+        return _mismatched(claim, volume)
+    return await _bound(survey, claim, volume)
+
+
+async def _deleting(survey: Survey, claim: Claim) -> Explanation:
+    if pods := (await listing.pods_by_claim(survey.kube, claim.key.namespace))[claim.key]:
+        return Explanation(f"It is still used by {', '.join(pods)}.", "Delete those pods.")
+    return Explanation(
+        f"It is held by {', '.join(claim.metadata.finalizers)}.",
+        "Let the clones and snapshots that are being made from it finish, or delete them.",
+    )
+
+
+async def _bound(survey: Survey, claim: Claim, volume: PersistentVolume) -> Explanation:
+    node, pool, report = survey.home(volume)
+    for one in volume_locations.moved(survey):
+        if one.holder.uid == volume.uid:
+            moved = f"Its volume's disk has moved from {node} to {one.node}."
+            return Explanation(moved, "Run `moorage recover`.")
+    if not survey.nodes.named(node):
+        return Explanation(
+            f"Its volume is on {node}, which is not in the cluster.",
+            f"Bring the node back. If it is gone for good, run `moorage forget-node {node}`.",
+        )
+    if (named := survey.pool(node, pool)) and not named.healthy:
+        return Explanation(f"Its pool {pool} on {node} is unhealthy.", named.message)
+    if report and not volume_locations.has_data(survey, volume):
+        return Explanation(f"Its data is missing from pool {pool} on {node}.", report.message)
+    wanted, has = claim.requested_bytes, volume.spec.capacity.bytes
+    if wanted <= claim.status.capacity.bytes:
+        where = f"{human_size(has)} in pool {pool} on {node}"
+        if report is None:
+            return Explanation(f"It is bound to {where}, which doesn't report it.", _ASK_DOCTOR)
+        return Explanation(f"It is bound to {where}, and waits for nothing.")
+    growing = (
+        f"It is growing from {human_size(claim.status.capacity.bytes)} to {human_size(wanted)}"
+    )
+    errors = [one.message for one in claim.status.conditions if one.type.endswith("ResizeError")]
+    if has < wanted and report and wanted - has > report.free_bytes:
+        return Explanation(
+            f"{growing}, which takes {human_size(wanted - has)} more, and pool {pool} on {node} "
+            f"has {human_size(report.free_bytes)} free.",
+            f"Ask for {human_size(has + report.free_bytes)} or less, or make room: "
+            f"`moorage volumes -A --node {node}` shows what is there.",
+        )
+    if errors:
+        return Explanation(f"{growing}, and that failed.", errors[0])
+    if has < wanted:
+        return Explanation(f"{growing}. The agent on {node} is to grow the volume.", _ASK_DOCTOR)
+    if (await listing.pods_by_claim(survey.kube, claim.key.namespace))[claim.key]:
+        return Explanation(
+            f"{growing}. The volume has grown, and kubelet finishes at its next sync."
+        )
+    return Explanation(
+        f"{growing}. The volume has grown, and kubelet finishes when it is mounted.",
+        "Start a pod that uses it.",
+    )
+
+
+def _not_ours(survey: Survey, claim: Claim) -> Explanation | None:
+    for volume in survey.own_volumes():
+        reserved = volume.spec.claim_ref
+        if reserved and reserved.key == claim.key and not reserved.uid:
+            return _mismatched(claim, volume)
+    ours = [one.name for one in survey.own_classes()]
+    fix = f"Make the claim again, with one of these as storageClassName: {', '.join(ours)}."
+    fix = fix if ours else f"Make a StorageClass whose provisioner is {names.DRIVER}."
+    if not claim.class_name:
+        return Explanation("It has no class, so nothing will make its volume.", fix)
+    if (storage_class := survey.classes.named(claim.class_name)) is None:
+        return Explanation(f"Its class {claim.class_name} doesn't exist.", fix)
+    if storage_class.provisioner != names.DRIVER:
+        return Explanation(f"Its volume is for {storage_class.provisioner} to make.", fix)
+    if claim.source and claim.for_populator:
+        return Explanation(f"It waits for the populator of {claim.source.kind}.")
+    return None
+
+
+def _mismatched(claim: Claim, volume: PersistentVolume) -> Explanation:
+    spec, owner = volume.spec, volume.spec.claim_ref
+    return Explanation(
+        f"It waits to be bound to the PV {volume.name}, which is {volume.status.phase}"
+        f"{f' for {owner.key}' if owner else ''}.",
+        f"The claim must fit it: at most {human_size(spec.capacity.bytes)}, {spec.volume_mode}, "
+        f"{' or '.join(spec.access_modes)}. If it is Released, use `moorage orphans adopt`.",
+    )
+
+
+async def _pending(survey: Survey, claim: Claim) -> Explanation:
+    if admitted := admission.of(claim):
+        if not survey.nodes.named(admitted.node):
+            return Explanation(
+                f"It was admitted to {admitted.node}, which is not in the cluster.",
+                f"Bring the node back, or run `moorage forget-node {admitted.node}`.",
+            )
+        if admitted.source:
+            return Explanation(
+                f"It is being copied from {admitted.source.node} to {admitted.node}.",
+                "Its latest Event has the progress. Deleting the claim cancels the copy.",
+            )
+        return Explanation(
+            f"It was admitted to {admitted.node}, whose agent is to make its volume.",
+            "If that lasts and no Event says why, run `moorage doctor`.",
+        )
+    pods = [pod for pod in survey.pods_by_claim[claim.key] if not pod.deleting]
+    pod = min(pods, key=lambda one: one.name, default=None)
+    party = gather(survey, pod, pod.claim_keys() if pod else [claim.key])
+    for refused, error in party.refusals:
+        which = "It" if refused.uid == claim.uid else f"Its pod's claim {refused.name}"
+        return Explanation(f"{which} can't be made as it stands.", str(error))
+    if volume := party.bound.get(claim.name):
+        return _mismatched(claim, volume)
+    if not claim.selected_node:
+        party.target = target_of(survey, party)
+    planner = Planner(survey)
+    nodes = [_verdict(planner, party, node) for node in survey.nodes]
+    nodes.sort(key=lambda verdict: (not verdict.fits, verdict.node))
+    if not any(verdict.fits for verdict in nodes):
+        reason = planner.explain(party, {})
+        if stranded := stranding(planner, party):
+            return Explanation(f"{reason} {stranded.reason}", stranded.fix, nodes)
+        return Explanation(reason, "Any one of the fixes below.", nodes)
+    return msgspec.structs.replace(await _despite_room(survey, party), nodes=nodes)
+
+
+async def _despite_room(survey: Survey, party: Party) -> Explanation:
+    pod = party.pod
+    if not await survey.is_led_by(names.CONTROLLER_LEASE):
+        return Explanation("No Moorage controller is leading, so nothing is admitted.", _ASK_DOCTOR)
+    if pod is None and not party.wishes[0].storage_class.immediate:
+        return Explanation("Its class waits for the first pod.", "Start a pod that uses it.")
+    if pod and party.missing:
+        absent = ", ".join(key.name for key in pod.claim_keys() if not survey.claims.get(key))
+        return Explanation(f"Its pod {pod.name} also needs {absent}.", "Make those claims.")
+    if pod and party.awaited:
+        return Explanation(
+            f"Its pod {pod.name} first needs {', '.join(party.awaited)} to be bound.",
+            "See `kubectl describe pvc` for those claims.",
+        )
+    if pod and pod.preempting_on:
+        return Explanation(
+            f"The scheduler is evicting other pods from {pod.preempting_on} for its pod {pod.name}."
+        )
+    if pod and pod.unscheduled_reason == "Unschedulable":
+        said = " ".join(one.message for one in pod.status.conditions if one.type == "PodScheduled")
+        return Explanation(
+            f"There is room, but the scheduler has no node for its pod {pod.name}: {said}",
+            "Change the pod, or a node below that has room, so that the two agree.",
+        )
+    return Explanation("There is room, and it is being placed.")
+
+
+def _verdict(planner: Planner, party: Party, node: Node) -> Verdict:
+    ledger, name = planner.ledger, node.name
+    if reason := planner.volume_objection(party, node):
+        fix = "Use a node that the class, the source and the pod's other volumes all allow."
+    elif reason := scheduler_objection(party.pod, node):
+        fix = "Change the pod's spec, or the node's labels or taints."
+        fix = f"Run `kubectl uncordon {name}`." if node.spec.unschedulable else fix
+    elif reason := planner.shortfall(party, name):
+        fix = _way_to_room(planner, party, name)
+    elif party.target and not (wanted := _verdict(planner, party.target, node)).fits:
+        return wanted
+    else:
+        left = human_size(ledger.free_after(name, party.needs_on(node))[0])
+        return Verdict(node=name, fits=True, reason=f"it fits, and would leave {left} free")
+    return Verdict(node=name, fits=False, reason=reason, fix=fix)
+
+
+def _way_to_room(planner: Planner, party: Party, node: str) -> str:
+    if node not in planner.ledger.nodes:
+        return _ASK_DOCTOR
+    for need in planner.needs(party, node).values():
+        if (pool := planner.ledger.pool(node, need.pool)) is None:
+            return f"Add the pool {need.pool} to the chart's pools, with a nodeSelector it matches."
+        if not pool.healthy:
+            return _ASK_DOCTOR
+        if pool.filesystem_only and not need.filesystem:
+            return "Set volumeMode to Filesystem, or use a class of another pool."
+    return f"Ask for less, enlarge the pool, or free some: `moorage volumes -A --node {node}`."

@@ -1,0 +1,165 @@
+"""Gives orphans owners again: one by name, or all of them after the cluster's state was lost."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from dataclasses import dataclass
+
+from moorage.admin import orphan_objects, orphans, volume_locations
+from moorage.admin.cluster_state import Survey
+from moorage.admin.orphans import OrphanRow
+from moorage.admin.steps import Plan, Step
+from moorage.api import parameters
+from moorage.kube import admission
+from moorage.kube.objects import Body, Key
+from moorage.kube.snapshots import Content, Snapshot
+from moorage.kube.storage import Claim, PersistentVolume, StorageClass
+from moorage.util.errors import Conflict, Invalid, MoorageError, NotFound, WrongState, choices
+from moorage.util.quantity import human_size
+
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a disk doesn't record. Each is taken from the claim if that exists."""
+
+    storage_class: str = ""
+    access_mode: str = "ReadWriteOnce"
+
+
+def recover_all(survey: Survey, namespace: str, terms: Terms) -> Plan:
+    """Reserve each volume that has no PV for the claim that it was last bound to."""
+    moved = {(one.node, one.orphan.id) for one in volume_locations.moved(survey)}
+    by_claim = defaultdict(list)
+    for orphan in orphans.find(survey):
+        chosen = orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace)
+        if chosen and (orphan.node, orphan.id) not in moved:
+            by_claim[Key(orphan.namespace, orphan.claim)].append(orphan)
+    plan, shared = Plan(), volume_locations.shared_storage(survey)
+    for key, rivals in sorted(by_claim.items()):
+        # A released PV needs no recovery, but it may be the one that the claim should get.
+        if all(one.released for one in rivals):
+            continue
+        try:
+            for places in filter(None, (shared.get(one.storage_id) for one in rivals)):
+                raise Conflict(
+                    f"{key} is not recovered. {volume_locations.explain_sharing(places)}"
+                )
+            plan.steps.append(_reserve(survey, _only(survey, key, rivals), key, terms))
+        except MoorageError as error:
+            plan.refusals.append(str(error))
+    return plan
+
+
+def require_every_pool(survey: Survey) -> None:
+    unread = [
+        node.name
+        for node in survey.nodes
+        if not (report := survey.reports.named(node.name))
+        or not all(pool.healthy for pool in report.status.pools)
+    ]
+    if unread:
+        raise WrongState(
+            f"Not every pool can be read on {', '.join(sorted(unread))}, and one may hold another "
+            "volume of the same name. Run `moorage doctor`, or go on without them: --skip-unread."
+        )
+
+
+def adopt_orphan(survey: Survey, orphan: OrphanRow, owner: Key, terms: Terms) -> Plan:
+    if orphan.kind == "volume":
+        return Plan([_reserve(survey, orphan, owner, terms)])
+    if survey.snapshots.get(owner):
+        raise Conflict(f"The snapshot {owner} exists. Give another name with --as.")
+
+    async def bind() -> None:
+        body = orphan_objects.content(orphan, owner._asdict(), "Retain")
+        source = {"volumeSnapshotContentName": body["metadata"]["name"]}
+        # The snapshot first: if its namespace is missing, the orphan is still listed.
+        await survey.kube.create(
+            Snapshot, {"metadata": owner._asdict(), "spec": {"source": source}}
+        )
+        await survey.kube.create(Content, body)
+
+    return Plan([Step(f"Make the snapshot {owner} of {_describe(orphan)}.", bind)])
+
+
+def _only(survey: Survey, key: Key, rivals: list[OrphanRow]) -> OrphanRow:
+    claim = survey.claims.get(key)
+    named = [one for one in rivals if claim and one.name == claim.spec.volume_name]
+    # One that had left the claim was replaced by the one that hadn't.
+    candidates = named or [one for one in rivals if not one.left_claim] or rivals
+    if len(candidates) == 1:
+        return candidates[0]
+    listing = "; ".join(f"{_describe(one)}, made {one.created or 'earlier'}" for one in rivals)
+    raise Conflict(
+        f"{len(rivals)} volumes were made for {key}: {listing}. "
+        "Choose one with `moorage orphans adopt NAME`."
+    )
+
+
+def _reserve(survey: Survey, orphan: OrphanRow, key: Key, terms: Terms) -> Step:
+    """The PV is Retain, and no other claim than this one can bind to it."""
+    kube, claim = survey.kube, survey.claims.get(key)
+    if orphan.without_data:
+        raise WrongState(
+            f"The data of {_describe(orphan)} is missing, so {key} can't have it. "
+            "Restore the data, or remove its record with `moorage orphans delete`."
+        )
+    _require_vacant(survey, orphan, key, claim)
+    # A claim that has lost its PV takes it back only if that holds its UID.
+    uid = claim.uid if claim and claim.spec.volume_name else None
+    reference: Body = {**key._asdict(), "uid": uid, "resourceVersion": None}
+    description = f"Reserve {_describe(orphan)} for the claim {key}."
+    if orphan.left_claim and key == Key(orphan.namespace, orphan.claim):
+        description += " It had been released from that claim."
+    if orphan.released and (released := survey.volumes.named(orphan.name)):
+        change = {"spec": {"claimRef": reference}}
+        return Step(description, functools.partial(kube.patch, released, change))
+    storage_class = _class_for(survey, orphan, (claim and claim.class_name) or terms.storage_class)
+    modes = claim.spec.access_modes if claim else [terms.access_mode]
+    body = orphan_objects.volume(survey, orphan, reference, "Retain", storage_class, modes)
+    return Step(description, functools.partial(kube.create, PersistentVolume, body))
+
+
+def _require_vacant(survey: Survey, orphan: OrphanRow, key: Key, claim: Claim | None) -> None:
+    way_out = f"To keep both, run `moorage orphans adopt {orphan.name} --as NAME`."
+    for volume in survey.volumes:
+        taken = volume.spec.claim_ref and volume.spec.claim_ref.key == key
+        if taken and volume.status.phase != "Released":
+            where = f" on {node}" if (node := survey.home(volume).node) else ""
+            raise Conflict(
+                f"{key} has the PV {volume.name}{where}, not {_describe(orphan)}. {way_out}"
+            )
+    if claim is None:
+        return
+    being_made = claim.wants_volume and admission.of(claim)
+    if being_made or claim.deleting or claim.spec.volume_name not in ("", orphan.name):
+        raise Conflict(f"{key} is taken, so it can't have {_describe(orphan)}. {way_out}")
+    mode = orphan_objects.mode(orphan)
+    too_large = claim.wants_volume and claim.requested_bytes > orphan.size_bytes
+    if too_large or claim.spec.volume_mode != mode:
+        raise Conflict(
+            f"{key} doesn't fit {_describe(orphan)}. "
+            f"Make the claim again, with volumeMode {mode} and at most that size."
+        )
+
+
+def _class_for(survey: Survey, orphan: OrphanRow, name: str) -> StorageClass | None:
+    ours = {one.name: one for one in survey.own_classes()}
+    if name:
+        if name not in ours:
+            fix = choices(name, ours) if ours else "Make it first."
+            raise NotFound(f"Moorage has no class {name!r}. {fix}")
+        return ours[name]
+    ranked = []
+    for one in ours.values():
+        with contextlib.suppress(Invalid):
+            given = parameters.parse(one.parameters)
+            if given.pool == orphan.pool and orphan.filesystem in ("", given.filesystem):
+                ranked.append((one.annotations.get(_DEFAULT_CLASS) != "true", one.name))
+    return ours[min(ranked)[1]] if ranked else None
+
+
+def _describe(orphan: OrphanRow) -> str:
+    return f"{orphan.name} ({human_size(orphan.size_bytes)} on {orphan.node})"

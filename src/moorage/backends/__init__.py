@@ -1,0 +1,1 @@
+"""The kinds of storage that a pool can be made of."""

@@ -1,0 +1,1 @@
+"""Volumes as directories with a quota."""

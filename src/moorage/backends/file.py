@@ -1,0 +1,168 @@
+"""Volumes as image files on loop devices."""
+
+import contextlib
+import errno
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
+from moorage.host import block, extents, files, loop
+from moorage.host.direct_io import Watcher
+from moorage.pools.backend import Freeze, Pool, Usage
+from moorage.pools.record import Entry, Unreadable, Volume
+from moorage.util.errors import Conflict, OutOfRange, WrongState
+from moorage.util.quantity import human_size
+
+_SUFFIX = ".img"
+_RECOUNT_SECONDS = 30
+
+
+class _Sharing(NamedTuple):
+    """What some images shared at one time. They can only have come to share less since."""
+
+    images: frozenset[tuple[str, int]] = frozenset()  # name, and time of creation
+    counted_twice: int = 0
+
+
+class FilePool(Pool):
+    def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
+        self._spec = spec
+        self._sparse = spec.ratio > 1
+        self._directory = PoolDirectory(spec, kubelet_dir)
+        self._sharing = _Sharing()
+        self._unreadable: list[str] = []
+        self._whole: set[Volume] = set()
+        self._counted_at = time.monotonic()
+
+    def open(self, *, may_create: bool) -> str:
+        name = self._directory.open(may_create=may_create)
+        self.identity = self._directory.identify()
+        self.branches = files.has_reflinks(self._directory.marker)
+        return name
+
+    def close(self) -> None:
+        self._directory.close()
+
+    def scan(self) -> list[Entry]:
+        self._directory.require_present()
+        images = self._directory.volumes.glob(f"*{_SUFFIX}")
+        entries = self._directory.scan({image.stem: image.lstat().st_size for image in images})
+        self._unreadable = [entry.name for entry in entries if isinstance(entry, Unreadable)]
+        return entries
+
+    def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
+        with os.scandir(self._directory.volumes) as listing:
+            images = {one.name for one in listing if one.is_file(follow_symlinks=False)}
+        return [volume.name for volume in volumes if volume.name + _SUFFIX not in images]
+
+    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
+        self.identity = self._directory.identify()
+        # A reflink's blocks show in both files, as if a write to them needed no new space.
+        if stale := time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            self._whole, self._counted_at = set(), time.monotonic()
+        ready = [volume for volume in volumes if volume.state == "ready"]
+        images = frozenset((volume.name, volume.created) for volume in ready)
+        if not self.branches or not any(volume.source for volume in ready):
+            self._sharing = _Sharing()
+        elif stale or images != self._sharing.images:
+            self._sharing = _Sharing(images, extents.counted_twice(map(self._image, ready)))
+        return []
+
+    def measure(self, volumes: Sequence[Volume]) -> Usage:
+        self._directory.require_present()
+        sharing, blocks = self._sharing, sum(map(self._blocks, self._unreadable))
+        for volume in volumes:
+            # Until it is surveyed, all of a copy may be shared.
+            may_share = self.branches and volume.source
+            if not may_share or (volume.name, volume.created) in sharing.images:
+                blocks += self._allocated(volume)
+        return self._directory.usage(max(0, blocks - sharing.counted_twice))
+
+    def allocate(self, volume: Volume) -> None:
+        with self._new_image(volume) as image:
+            files.make_image(image, volume.size, sparse=self._sparse)
+
+    def branch(self, source: Volume, volume: Volume, freeze: Freeze) -> None:
+        with self._new_image(volume) as image:
+            with freeze:
+                files.reflink(self.contents(source), image)
+            # A reflink has holes where its source was only preallocated.
+            sparse = self._sparse or volume.snapshot
+            files.extend_image(image, volume.size, allocate_from=None if sparse else 0)
+            files.sync_directory(image.parent)
+
+    def grow(self, volume: Volume, size: int, watch: Watcher) -> None:
+        start = None if self._sparse else volume.size
+        files.extend_image(self.contents(volume), size, allocate_from=start)
+
+    def save(self, volume: Volume) -> None:
+        self._directory.save(volume)
+
+    def remove(self, volume: Volume) -> None:
+        files.remove(self._image(volume))
+        self._directory.forget(volume)
+
+    def contents(self, volume: Volume) -> Path:
+        image = self._image(volume)
+        if image.is_symlink() or not image.is_file():
+            raise WrongState(f"The image {image} is missing. Restore it, or delete the volume.")
+        return image
+
+    def attach(self, volume: Volume) -> Path:
+        device = loop.ensure_attached(self.contents(volume))
+        if block.size_of(device) < volume.size:
+            loop.follow_growth(device)
+        # Not before mkfs, since without discards it must write out every zero that it needs.
+        if not self._sparse and (not volume.filesystem or volume.contents == "formatted"):
+            loop.forbid_discards(device)
+            if self._blocks(volume.name) < volume.size:  # some versions of mkfs punch holes
+                with contextlib.suppress(OSError):  # they stay charged for
+                    files.extend_image(self._image(volume), volume.size, allocate_from=0)
+        return device
+
+    def attached(self, volume: Volume) -> Path | None:
+        found = loop.find(self._image(volume))
+        return found.path if found else None
+
+    def detach(self, volume: Volume) -> bool:
+        device = self.attached(volume)
+        return device is None or loop.detach(device)
+
+    @contextlib.contextmanager
+    def _new_image(self, volume: Volume) -> Iterator[Path]:
+        image = self._image(volume)
+        if os.path.lexists(image):
+            raise Conflict(f"{image} exists, though Moorage didn't make it. Move it away.")
+        self._directory.save(volume)
+        try:
+            yield image
+        except OSError as error:
+            if error.errno == errno.EFBIG:
+                raise OutOfRange(
+                    f"The filesystem at {self._spec.path} can't hold a file of "
+                    f"{human_size(volume.size)}. Ask for less, or put the pool on XFS."
+                ) from None
+            raise
+
+    def _image(self, volume: Volume) -> Path:
+        return self._directory.volumes / f"{volume.name}{_SUFFIX}"
+
+    def _allocated(self, volume: Volume) -> int:
+        """A preallocated image keeps its blocks, so a claim needn't wait for all to be examined."""
+        if volume in self._whole:
+            return volume.size
+        blocks = self._blocks(volume.name)
+        if (blocks, volume.state) == (volume.size, "ready") and not self._sparse:
+            self._whole.add(volume)
+        return blocks
+
+    def _blocks(self, name: str) -> int:
+        try:
+            image = (self._directory.volumes / f"{name}{_SUFFIX}").lstat()
+        except FileNotFoundError:  # not made yet, or removed as we look
+            return 0
+        # A file's blocks include its extent tree, which no tenant can use.
+        return min(image.st_blocks * 512, image.st_size)

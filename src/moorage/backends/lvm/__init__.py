@@ -1,0 +1,1 @@
+"""Volumes as logical volumes, thick or thin."""

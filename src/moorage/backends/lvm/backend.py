@@ -1,0 +1,223 @@
+"""What thick and thin logical volumes have in common. Each carries its record as a tag."""
+
+import base64
+import contextlib
+import errno
+import time
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from moorage.backends.lvm.volume_group import VolumeGroup
+from moorage.host import device_mapper
+from moorage.host.commands import CommandFailed
+from moorage.host.lvm import Group, LogicalVolume
+from moorage.pools import record
+from moorage.pools.backend import Freeze, Pool
+from moorage.pools.record import STORED_NAME, Entry, Unreadable, Volume
+from moorage.pools.spec import DeviceGlobs, GroupName, SizedSpec
+from moorage.util.errors import Conflict, Invalid, MoorageError, WrongState
+from moorage.util.quantity import KiB
+
+# The host doesn't activate them at boot, so it never scans or assembles what a tenant wrote.
+NOT_FOR_THE_HOST = ("--setactivationskip=y", "--ignoreactivationskip")
+TEMPORARY_TAG = "moorage.temporary"
+
+_PREFIX = "moorage-"
+_RECORD_TAG = "moorage.record="
+# Deleting a volume first lengthens its record, so some room for metadata is never given away.
+_METADATA_RESERVE = 32 * KiB
+_RELEASE_SECONDS = 2
+_PARTIAL = "p"  # in lv_attr: a disk under it is missing
+
+
+class LvmSpec(SizedSpec, frozen=True, kw_only=True):
+    volume_group: GroupName
+    devices: DeviceGlobs | None = None
+    thin: bool = False
+
+    def __post_init__(self) -> None:
+        if self.ratio > 1 and not self.thin:
+            raise Invalid("overcommit: only thin volumes can be overcommitted. Add `thin: true`.")
+
+    @property
+    def location(self) -> str:
+        return f"volume group {self.volume_group}"
+
+    @property
+    def layout(self) -> str:
+        return "thin lvm" if self.thin else "thick lvm"
+
+    @property
+    def globs(self) -> Sequence[str]:
+        return self.devices or ()
+
+
+class LvmPool(Pool):
+    poll_seconds = 10.0
+
+    def __init__(self, spec: LvmSpec) -> None:
+        self._spec = spec
+        self._group = VolumeGroup(spec.volume_group, spec.globs)
+        self._lvm = self._group.lvm
+        self._tags: dict[str, list[str]] = {}  # records that we wrote, which saves asking for them
+        self._temporaries: set[str] = set()  # those in use
+        self._last_created = 0.0
+        self._absent: Collection[str] = ()
+
+    def open(self, *, may_create: bool) -> str:
+        self._group.open(may_create=may_create)
+        self.identity = self._group.uuid
+        self._lvm.resume("moorage")
+        self._discard_leftovers()
+        for found in self._group.report().lv:
+            if _record_tags(found) and found.lv_attr.startswith("V") != self._spec.thin:
+                raise WrongState(
+                    f"Volume group {self._spec.volume_group} holds {found.lv_name}, which is not "
+                    f"{self._spec.layout}. Set the pool's `thin` as it was."
+                )
+        return self._spec.location
+
+    def close(self) -> None:
+        self._group.close()
+
+    def scan(self) -> list[Entry]:
+        return [self._read(found) for found in own_volumes(self._group.report())]
+
+    def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
+        with self._lvm.turn:
+            group = self._group.report()
+            if self._group.reported > self._last_created:  # or it lacks our latest volumes
+                whole = {found.lv_name for found in group.lv if found.lv_attr[8] != _PARTIAL}
+                self._absent = [one.name for one in volumes if lv_name(one) not in whole]
+        return self._absent
+
+    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
+        if not self._group.report(self.poll_seconds / 2).totals.vg_missing_pv_count:
+            self._discard_leftovers()
+            self._group.take_new_devices()
+        return []
+
+    def save(self, volume: Volume) -> None:
+        name, new = lv_name(volume), record_tag(volume)
+        with self._changing(), self._lvm.turn:
+            old = self._tags.pop(name, None) or _record_tags(self._find(name))
+            changes = [f"--deltag={tag}" for tag in old if tag != new]
+            # lvm commits the two together.
+            self._lvm.run("lvchange", *changes, f"--addtag={new}", self._lvm.path(name))
+            self._tags[name] = [new]
+
+    def remove(self, volume: Volume) -> None:
+        name = lv_name(volume)
+        if self._tags.pop(name, None) or _record_tags(self._find(name)):
+            self._discard(name)
+
+    def is_gone(self, volume: Volume) -> bool:
+        return not self.attached(volume) and not self._find(lv_name(volume))
+
+    def attach(self, volume: Volume) -> Path:
+        return self._lvm.activate(lv_name(volume))
+
+    def attached(self, volume: Volume) -> Path | None:
+        return self._lvm.device(lv_name(volume))
+
+    def detach(self, volume: Volume) -> bool:
+        """It stays active: that costs nothing, and a copy may be reading it."""
+        deadline = time.monotonic() + _RELEASE_SECONDS  # udev opens it for a moment after a write
+        while device_mapper.is_open(self._lvm.mapped_name(lv_name(volume))):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        return True
+
+    def _create(self, volume: Volume, *arguments: str, needs: int = 0) -> None:
+        name, tag = lv_name(volume), record_tag(volume)
+        try:
+            with self._changing(needs):
+                self._lvm.run(
+                    "lvcreate", f"--name={name}", f"--addtag={tag}", *NOT_FOR_THE_HOST, *arguments
+                )
+        except CommandFailed:
+            if (found := self._find(name)) and tag not in found.tags:
+                raise Conflict(f"{self._lvm.path(name)} exists, though it isn't ours.") from None
+            raise
+        self._tags[name], self._last_created = [tag], time.monotonic()
+
+    def _extend(self, volume: Volume, size: int, *extents: str) -> None:
+        with self._changing():
+            self._lvm.run("lvextend", f"--size={size}b", self._lvm.path(lv_name(volume)), *extents)
+
+    def _size(self, volume: Volume) -> int:
+        found = self._find(lv_name(volume))
+        return found.lv_size if found else 0
+
+    def _discard(self, name: str) -> None:
+        with self._changing(), self._lvm.turn:
+            self._lvm.run("lvremove", "--yes", self._lvm.path(name))
+            self._group.forget_report()
+
+    def _discard_leftovers(self) -> None:
+        """The temporary volumes that outlasted a crash, or a failure to remove them."""
+        with self._lvm.turn:
+            for found in self._group.report().lv:
+                temporary = TEMPORARY_TAG in found.tags and found.lv_name.startswith("moorage_")
+                if temporary and found.lv_name not in self._temporaries:
+                    # A group that lacks a disk can't change.
+                    with contextlib.suppress(CommandFailed):
+                        self._discard(found.lv_name)
+
+    def _freezing(self, volume: Volume, freeze: Freeze) -> Freeze:
+        """lvm freezes the others itself, and on older kernels fails if they already are."""
+        return freeze if volume.filesystem == "btrfs" else contextlib.nullcontext()
+
+    def _metadata_fault(self) -> str:
+        if self._group.report().totals.vg_mda_free > _METADATA_RESERVE:
+            return ""
+        return f"Volume group {self._spec.volume_group} has no room to describe more volumes."
+
+    @contextlib.contextmanager
+    def _changing(self, needs: int = 0) -> Iterator[None]:
+        try:
+            yield
+        except CommandFailed as error:
+            self._group.forget_report()
+            with contextlib.suppress(MoorageError):
+                self._lvm.resume("moorage")
+            if needs and self._group.report().totals.vg_free < needs:
+                raise OSError(errno.ENOSPC, f"{self._spec.location} is full") from error
+            raise
+
+    def _find(self, name: str) -> LogicalVolume | None:
+        return self._group.report(max_age=0).volume(name)
+
+    def _read(self, found: LogicalVolume) -> Entry:
+        name, tags = found.lv_name.removeprefix(_PREFIX), _record_tags(found)
+        where = f"the record of {self._lvm.path(found.lv_name)}"
+        if len(tags) != 1:
+            return Unreadable(name, found.lv_size, f"{where} is missing or doubled.")
+        try:
+            content = base64.b64decode(tags[0].removeprefix(_RECORD_TAG))
+        except ValueError:
+            return Unreadable(name, found.lv_size, f"{where} is damaged.")
+        self._tags[found.lv_name] = tags
+        return record.entry(name, found.lv_size, content, where)
+
+
+def lv_name(volume: Volume) -> str:
+    return f"{_PREFIX}{volume.name}"
+
+
+def record_tag(volume: Volume) -> str:
+    return _RECORD_TAG + base64.b64encode(record.encode(volume)).decode()
+
+
+def own_volumes(group: Group) -> list[LogicalVolume]:
+    return [
+        found
+        for found in group.lv
+        if found.lv_name.startswith(_PREFIX)
+        and STORED_NAME.fullmatch(found.lv_name.removeprefix(_PREFIX))
+    ]
+
+
+def _record_tags(found: LogicalVolume | None) -> list[str]:
+    return [tag for tag in found.tags if tag.startswith(_RECORD_TAG)] if found else []

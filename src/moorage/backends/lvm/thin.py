@@ -1,0 +1,134 @@
+"""Volumes as thin logical volumes, in one thin pool that Moorage makes and extends."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from moorage.backends.lvm.backend import LvmPool, lv_name
+from moorage.host.direct_io import Watcher
+from moorage.host.lvm import Group, LogicalVolume
+from moorage.pools.backend import Freeze, Missing, Usage
+from moorage.pools.record import Entry, Volume
+from moorage.util.errors import Unavailable, WrongState
+from moorage.util.quantity import GiB, MiB, round_up
+
+_THIN_POOL, _THIN_POOL_TAG = "moorage_thin", "moorage.thin-pool"
+# About four times what lvm would choose, because snapshots multiply the mappings.
+_DATA_PER_METADATA_BYTE, _LEAST_METADATA, _MOST_METADATA = 256, 8 * MiB, 15 * GiB
+# Filesystems on a thin pool are damaged when it runs out, so admission stops well before.
+_WARNING_PERCENT = {"data": 80, "metadata": 60}
+_STOP_PERCENT = {"data": 90, "metadata": 75}
+
+
+class ThinPool(LvmPool):
+    branches = True
+
+    def open(self, *, may_create: bool) -> str:
+        name = super().open(may_create=may_create)
+        if may_create and not self._group.report().volume(_THIN_POOL):
+            self._make_thin_pool()
+        pool = self._thin_pool(self._group.report())
+        # With a disk missing it can't be activated, and the pool must still open to say so.
+        if not pool.data_percent and not self._group.report().totals.vg_missing_pv_count:
+            self._lvm.run("lvchange", "--activate=y", self._lvm.path(_THIN_POOL))
+            self._group.forget_report()
+        return name
+
+    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
+        super().survey(volumes)
+        if not self._group.report().totals.vg_missing_pv_count:
+            self._extend_thin_pool()
+        return []
+
+    def measure(self, volumes: Sequence[Volume]) -> Usage:
+        group = self._group.report()
+        pool = self._thin_pool(group)
+        usage = assess(pool, overcommitted=self._spec.ratio > 1)
+        return replace(
+            usage,
+            unit=max(MiB, group.totals.vg_extent_size),
+            warnings=[*usage.warnings, *self._group.gate.notes],
+            fault=self._group.fault() or self._metadata_fault() or usage.fault,
+            after_forgetting=self._group.after_forgetting(),
+        )
+
+    def allocate(self, volume: Volume) -> None:
+        self._create(volume, f"--virtualsize={volume.size}b", "--thin", self._lvm.path(_THIN_POOL))
+
+    def branch(self, source: Volume, volume: Volume, freeze: Freeze) -> None:
+        with self._freezing(source, freeze):
+            self._create(volume, "--snapshot", self._lvm.path(lv_name(source)))
+        if volume.size > source.size:
+            self._extend(volume, volume.size)
+
+    def grow(self, volume: Volume, size: int, watch: Watcher) -> None:
+        if size > self._size(volume):
+            self._extend(volume, size)
+
+    def _thin_pool(self, group: Group) -> LogicalVolume:
+        pool, path = group.volume(_THIN_POOL), self._lvm.path(_THIN_POOL)
+        if pool is None:
+            raise Missing(f"The thin pool {path} is gone.")
+        if _THIN_POOL_TAG not in pool.tags or not pool.lv_attr.startswith("t"):
+            raise WrongState(f"{path} exists, though Moorage didn't make it. Rename it.")
+        if pool.lv_attr[7] != "z":
+            raise WrongState(
+                f"{path} would show one tenant another's bytes. Run `lvchange --zero y {path}`."
+            )
+        return pool
+
+    def _make_thin_pool(self) -> None:
+        totals = self._group.report().totals
+        data, metadata = _split(totals.vg_free, totals.vg_extent_size, self._spec.cap)
+        if data <= 0:
+            raise Unavailable(f"{self._spec.location} has no room for a thin pool. Add a disk.")
+        with self._changing():
+            self._lvm.run(
+                *("lvcreate", "--type=thin-pool", f"--name={_THIN_POOL}", "--zero=y", "--yes"),
+                *(f"--size={data}b", f"--poolmetadatasize={metadata}b"),
+                *(f"--addtag={_THIN_POOL_TAG}", self._lvm.group),
+            )
+        self._group.forget_report()
+
+    def _extend_thin_pool(self) -> None:
+        group = self._group.report()
+        pool, extent = self._thin_pool(group), group.totals.vg_extent_size
+        has_metadata = int(pool.lv_metadata_size)
+        room = group.totals.vg_free + pool.lv_size + 2 * has_metadata
+        data, metadata = _split(room, extent, self._spec.cap, has_metadata)
+        if data - pool.lv_size < max(extent, _LEAST_METADATA):  # lvm rounds to whole chunks
+            return
+        path = self._lvm.path(_THIN_POOL)
+        with self._changing():
+            if metadata > has_metadata:
+                self._lvm.run("lvextend", f"--poolmetadatasize={metadata}b", path)
+            self._lvm.run("lvextend", f"--size={data}b", path)
+        self._group.forget_report()
+
+
+def assess(pool: LogicalVolume, *, overcommitted: bool) -> Usage:
+    """Without overcommit every promised byte exists, so only the metadata can run out."""
+    data = float(pool.data_percent or 100)
+    full = {"metadata": float(pool.metadata_percent or 100), "data": data if overcommitted else 0}
+    warnings = [
+        f"Its thin pool's {part} is {percent:.0f}% full, and it takes nothing new from "
+        f"{_STOP_PERCENT[part]}%. Add a disk, or delete volumes or snapshots."
+        for part, percent in full.items()
+        if percent >= _WARNING_PERCENT[part]
+    ]
+    fault = ""
+    if pool.lv_attr[8] != "-" and (overcommitted or pool.lv_attr[8] != "D"):
+        fault = f"Its thin pool has failed or run out of space: lvs shows {pool.lv_attr}."
+    elif any(percent >= _STOP_PERCENT[part] for part, percent in full.items()):
+        fault = "Its thin pool is nearly full."
+    used = math.floor(pool.lv_size * data / 100)
+    reserve = pool.lv_size * (100 - _STOP_PERCENT["data"]) // 100 if overcommitted else 0
+    return Usage(pool.lv_size - used, used, reserve, warnings=warnings, fault=fault)
+
+
+def _split(room: int, extent: int, cap: int | None, least: int = 0) -> tuple[int, int]:
+    """The sizes of a thin pool's data and metadata. lvm keeps a spare as large as the metadata."""
+    data = min(room, cap or room)
+    metadata = min(max(data // _DATA_PER_METADATA_BYTE, _LEAST_METADATA), _MOST_METADATA)
+    metadata = max(least, round_up(metadata, extent))
+    return min(data, room - 2 * metadata) // extent * extent, metadata

@@ -1,0 +1,158 @@
+"""The directory of a pool that lives on a filesystem: its marker, lock, records and free space."""
+
+import contextlib
+import fcntl
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from moorage.host import files
+from moorage.host.mount_table import MountTable
+from moorage.pools import record
+from moorage.pools.backend import Missing, Usage
+from moorage.pools.record import Entry, Unreadable, Volume
+from moorage.pools.spec import Directory, Reserve, SizedSpec
+from moorage.util.errors import Unavailable, WrongState
+from moorage.util.quantity import MiB
+
+# By default kubelet evicts pods when less than 15% of its image filesystem is free.
+_RESERVE_BESIDE_KUBELET = Reserve(percent=16)
+# Elsewhere only the filesystem's own metadata and the records need room.
+_RESERVE_ELSEWHERE = Reserve(size=16 * MiB, percent=2)
+
+
+class DirectorySpec(SizedSpec, frozen=True, kw_only=True):
+    path: Directory
+    reserve: Reserve | None = None
+
+    @property
+    def location(self) -> str:
+        return self.path
+
+
+class _Marker(msgspec.Struct, kw_only=True):
+    format: int = record.FORMAT
+    type: str
+
+
+class _Identity(msgspec.Struct, kw_only=True):
+    format: int = record.FORMAT
+    id: str
+
+
+class PoolDirectory:
+    def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
+        path = Path(spec.path)
+        self.volumes = path / "volumes"
+        self._records = path / "records"
+        self.marker = path / "moorage-pool.json"
+        self._identity = ""
+        # Not in the marker, which can't be replaced while it is the lock.
+        self._identity_file = path / "moorage-identity.json"
+        self._path, self._kind, self._kubelet_dir = path, spec.type, kubelet_dir
+        self._reserve = spec.reserve
+        self._lock: int | None = None
+        self._default_reserve = _RESERVE_BESIDE_KUBELET
+
+    def open(self, *, may_create: bool) -> str:
+        """Lock the pool against other agents, and return its filesystem's name."""
+        if not self.marker.exists():
+            self._require_no_files()
+            if not may_create:
+                raise self._vanished()
+            self._create()
+        self._lock = os.open(self.marker, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Unavailable(f"{self._path} is in use by another pool or process.") from None
+        marker = record.decode(_read(self.marker), _Marker, str(self.marker))
+        if marker.type != self._kind:
+            raise WrongState(f"{self._path} holds a {marker.type} pool. Set that type again.")
+        table = MountTable.read()
+        ours, *kubelets = (
+            table.place(path.resolve()).filesystem
+            for path in (self._path, self._kubelet_dir, Path("/"))
+        )
+        self._default_reserve = _RESERVE_BESIDE_KUBELET if ours in kubelets else _RESERVE_ELSEWHERE
+        return f"filesystem {ours}"
+
+    def identify(self) -> str:
+        """The pool's identity, which it is given if need be. A full pool has none until it can."""
+        self.require_present()
+        path = self._identity_file
+        if not self._identity and path.exists():
+            self._identity = record.decode(_read(path), _Identity, str(path)).id
+        elif not self._identity:
+            with contextlib.suppress(OSError):
+                new = _Identity(id=str(uuid.uuid4()))
+                files.write_atomically(path, record.encode(new))
+                self._identity = new.id
+        return self._identity
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def require_present(self) -> None:
+        marker = self.marker.stat() if self.marker.exists() else None
+        if self._lock is None or not marker or not os.path.samestat(marker, os.fstat(self._lock)):
+            raise self._vanished()
+
+    def usage(self, allocated: int, warnings: Sequence[str] = ()) -> Usage:
+        status = os.statvfs(self._path)
+        if status.f_flag & os.ST_RDONLY:
+            raise Unavailable(f"{self._path} is read-only. Check its disk, and mount it again.")
+        reserve = (self._reserve or self._default_reserve).of(status.f_blocks * status.f_frsize)
+        return Usage(status.f_bavail * status.f_frsize, allocated, reserve, warnings=warnings)
+
+    def scan(self, sizes: Mapping[str, int]) -> list[Entry]:
+        """Read the records. `sizes` has the data that is present, by its volume's name."""
+        for unfinished in self._records.glob(f"*{files.UNFINISHED_SUFFIX}"):
+            unfinished.unlink()
+        names = {path.stem for path in self._records.glob("*.json")} | sizes.keys()
+        return [self._read(name, sizes.get(name, 0)) for name in sorted(names)]
+
+    def save(self, volume: Volume) -> None:
+        files.write_atomically(self._record(volume.name), record.encode(volume))
+
+    def forget(self, volume: Volume) -> None:
+        files.remove(self._record(volume.name))
+
+    def _read(self, name: str, size: int) -> Entry:
+        path = self._record(name)
+        try:
+            return record.entry(name, size, _read(path), str(path))
+        except OSError as error:
+            return Unreadable(name, size, f"{path} can't be read: {error.strerror}.")
+
+    def _record(self, name: str) -> Path:
+        return self._records / f"{name}.json"
+
+    def _require_no_files(self) -> None:
+        for directory in (self.volumes, self._records):
+            if directory.is_dir() and any(directory.iterdir()):
+                raise WrongState(
+                    f"{directory} holds files, but {self.marker} is missing. "
+                    "Restore that file, or give the pool a path of its own."
+                )
+
+    def _create(self) -> None:
+        self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for directory in (self.volumes, self._records):
+            directory.mkdir(mode=0o700, exist_ok=True)
+        files.remove(self._identity_file)  # of a pool that was here, and has been wiped
+        files.write_atomically(self.marker, record.encode(_Marker(type=self._kind)))
+        files.sync_directory(self._path.parent)
+
+    def _vanished(self) -> Missing:
+        return Missing(f"The pool at {self._path} is gone. Check that its disk is mounted.")
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(record.MAX_RECORD_BYTES + 1)

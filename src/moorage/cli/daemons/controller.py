@@ -1,0 +1,58 @@
+"""`moorage controller`."""
+
+import argparse
+
+from moorage.api import names
+from moorage.cli.daemons import daemon, probes
+from moorage.controller.manager import Controller
+from moorage.controller.placement.extender import POLICIES, Extender
+from moorage.controller.placement.extender_limits import limited
+from moorage.kube.client import Kube
+from moorage.kube.election import Election, Terms, own_identity
+from moorage.kube.objects import Key
+from moorage.util import http_server
+from moorage.util.aio import run_together
+
+
+def main(argv: list[str]) -> None:
+    flags = daemon.parser("controller")
+    daemon.add_cluster_flags(flags)
+    flags.add_argument(
+        "--bind-snapshots",
+        action="store_true",
+        help="bind VolumeSnapshots to contents, for a cluster with no snapshot-controller",
+    )
+    flags.add_argument(
+        "--extender-policy",
+        choices=POLICIES,
+        default="spread",
+        help="whether the scheduler extender at --http-endpoint favours empty nodes or full ones",
+    )
+    flags.add_argument(
+        "--driver",
+        default=names.DRIVER,
+        metavar="NAME",
+        help="serve another CSI driver instead, by labelling its snapshot contents with their node",
+    )
+    options = flags.parse_args(argv)
+    daemon.run(_run(options), options.log_level, options.log_format)
+
+
+async def _run(options: argparse.Namespace) -> None:
+    kube, extender = Kube(options.kubeconfig, options.namespace), Extender(options.extender_policy)
+    controller = Controller(kube, extender, options.driver, bind_snapshots=options.bind_snapshots)
+    suffix = "" if options.driver == names.DRIVER else f"-{options.driver.lower()}"
+    lease = Key(kube.namespace, names.CONTROLLER_LEASE + suffix)
+    election = Election(kube, lease, own_identity(), Terms())
+    routes = {
+        **probes.routes(lambda: None if controller.ready else "The caches are filling."),
+        "POST /filter": limited(extender.filter),
+        "POST /prioritize": limited(extender.prioritize),
+        "POST /preempt": limited(extender.preempt),
+    }
+
+    async def take_turns() -> None:
+        while True:
+            await election.serve_a_term(controller.lead, controller.stand_by)
+
+    await run_together(http_server.serve(options.http_endpoint, routes), take_turns())

@@ -1,0 +1,99 @@
+"""`moorage sidecar`: upstream's provisioner, snapshotter, resizer and registrar in one process."""
+
+import argparse
+import asyncio
+import logging
+import os
+from pathlib import Path
+
+from moorage.cli.daemons import DAEMONS, daemon, probes
+from moorage.csi.channels import SocketChannel
+from moorage.csi.client import DriverClient
+from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.services import DriverError
+from moorage.driver.registration import Registrar
+from moorage.kube.queue import stuck
+from moorage.node.context import Driver
+from moorage.sidecar.roles import Roles
+from moorage.sidecar.settings import FLAGS, Settings, parse
+from moorage.util import http_server
+from moorage.util.aio import run_together
+from moorage.util.errors import Invalid
+
+log = logging.getLogger(__name__)
+
+_PROBE_SECONDS = 1
+
+
+def main(argv: list[str]) -> None:
+    if {"-h", "-help", "--help"} & set(argv):
+        defaults = (f"  --{name}={field.default}".lower() for name, field in FLAGS.items())
+        print(
+            DAEMONS["sidecar"],
+            "The flags are upstream's. Durations look like 1m30s.",
+            *defaults,
+            sep="\n",
+        )
+        return
+    settings = parse(argv)
+    if settings.mode != "kubelet-registration-probe":
+        level = "debug" if settings.v >= 5 else "info"
+        daemon.run(_SidecarDaemon(settings).run(), level, settings.logging_format)
+
+
+class _SidecarDaemon:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._socket = Path(
+            settings.csi_address.removeprefix("unix://").removeprefix("unix:")
+        ).absolute()
+        self._node = os.environ.get("NODE_NAME", "") if settings.node_deployment else ""
+        if settings.node_deployment and not self._node:
+            raise Invalid(
+                "--node-deployment needs $NODE_NAME. Set it from the pod's spec.nodeName."
+            )
+        port = f":{settings.health_port}" if settings.health_port else ""
+        endpoint = settings.http_endpoint or settings.metrics_address or port
+        try:
+            self._endpoint = daemon.address(endpoint) if endpoint else None
+        except argparse.ArgumentTypeError as error:
+            raise Invalid(f"--http-endpoint {error}.") from None
+        self._roles: Roles | None = None
+
+    async def run(self) -> None:
+        routes = probes.routes(self._unready, self._settings.metrics_path)
+        # Where upstream's manifests probe. A lost lease ends the process, as it does theirs.
+        routes["GET /healthz/leader-election"] = http_server.probe(stuck)
+        await run_together(http_server.serve(self._endpoint, routes), self._work())
+
+    def _unready(self) -> str | None:
+        ready = self._settings.mode == "registration" or (self._roles and self._roles.running)
+        return None if ready else "The driver or the API server has not answered yet."
+
+    async def _work(self) -> None:
+        settings, channel = self._settings, SocketChannel(self._socket)
+        client = DriverClient(channel, timeout=10)
+        while not await _is_ready(client):
+            log.info("Waiting for the driver at %s.", self._socket)
+            await asyncio.sleep(_PROBE_SECONDS)
+        loops = []
+        if settings.mode != "registration":
+            driver = await Driver.ask(client, on_node=bool(self._node))
+            self._roles = Roles(settings, channel, driver, self._node)
+            loops.append(self._roles.run())
+        if settings.kubelet_registration_path:
+            name = (await client.plugin_info(csi.GetPluginInfoRequest())).name
+            paths = (
+                Path(settings.kubelet_registration_path),
+                Path(settings.plugin_registration_path),
+            )
+            loops.append(Registrar(name, *paths).run())
+        await run_together(*loops)
+
+
+async def _is_ready(client: DriverClient) -> bool:
+    try:
+        reply = await client.probe(csi.ProbeRequest())
+    except DriverError:
+        return False
+    return reply.ready.value or not reply.HasField("ready")

@@ -1,0 +1,226 @@
+"""The admin commands that change things: `orphans`, `recover` and the two `forget`s."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage.admin import delete_orphan, forget, orphans, repoint
+from moorage.admin.cluster_state import Survey
+from moorage.admin.recover import Terms, adopt_orphan, recover_all, require_every_pool
+from moorage.admin.steps import Plan
+from moorage.api import names
+from moorage.api.parameters import POOL_NAME
+from moorage.cli import admin_flags as flags
+from moorage.cli import printing
+from moorage.cli.admin_flags import Format
+from moorage.kube.objects import Key
+from moorage.util.errors import Invalid, WrongState
+from moorage.util.quantity import human_size
+
+orphans_app = typer.Typer()
+
+
+class AccessMode(StrEnum):
+    NODE = "ReadWriteOnce"
+    POD = "ReadWriteOncePod"
+
+
+_Mode = Annotated[AccessMode, typer.Option(help="As the claim will ask, if it doesn't exist yet.")]
+_Class = Annotated[
+    str,
+    typer.Option(metavar="NAME", help="Default: a class of the volume's pool and filesystem."),
+]
+
+
+@orphans_app.callback(invoke_without_command=True)
+def list_orphans(
+    invocation: typer.Context,
+    namespace: flags.OnlyNamespace = None,
+    everywhere: flags.Everywhere = False,
+    node: flags.Node = "",
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """List what is on disk and has no owner. Adopt it or delete it."""
+    if invocation.invoked_subcommand:
+        flags.hand_down(
+            invocation, namespace=namespace, node=node, kubeconfig=kubeconfig, context=context
+        )
+        return
+
+    async def find(survey: Survey) -> list[orphans.OrphanRow]:
+        return [
+            row
+            for row in orphans.find(survey)
+            if node in ("", row.node) and (everywhere or namespace in (None, row.namespace))
+        ]
+
+    def cells(row: orphans.OrphanRow) -> list[printing.Cell]:
+        return [
+            *(row.name, "released PV" if row.released else row.kind, row.node, row.pool),
+            *(human_size(row.size_bytes), row.filesystem or "block", row.created),
+            row.claim and f"{row.namespace}/{row.claim}",
+        ]
+
+    rows = flags.with_survey(kubeconfig, context, None, find)
+    headings = "NAME KIND NODE POOL SIZE FORMAT CREATED MADE-FOR"
+    printing.items(rows, output, headings, cells, "No orphans were found.")
+
+
+@orphans_app.command()
+def adopt(
+    name: Annotated[str, typer.Argument(help="As `moorage orphans` lists it.")],
+    owner: Annotated[
+        str,
+        typer.Option("--as", metavar="NAME", help="The claim or snapshot. Default: its old claim."),
+    ] = "",
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="Default: its old claim's."),
+    ] = None,
+    node: flags.Node = "",
+    storage_class: _Class = "",
+    access_mode: _Mode = AccessMode.NODE,
+    dry_run: flags.DryRun = False,
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Reserve a volume for a claim, or give a snapshot a VolumeSnapshot."""
+
+    async def plan(survey: Survey) -> Plan:
+        orphan = orphans.pick(survey, name, node)
+        key = Key(namespace or orphan.namespace, owner or orphan.claim)
+        if not all(key) or "/" in key.name:
+            raise Invalid(f"Say whose {name} is to be, with -n NAMESPACE and --as NAME.")
+        return adopt_orphan(survey, orphan, key, Terms(storage_class, access_mode))
+
+    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
+
+
+@orphans_app.command()
+def delete(
+    chosen: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="As `moorage orphans` lists them.")
+    ],
+    node: flags.Node = "",
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Destroy orphans and their data."""
+
+    async def plan(survey: Survey) -> Plan:
+        picked = [orphans.pick(survey, name, node) for name in dict.fromkeys(chosen)]
+        return Plan([delete_orphan.delete(survey, orphan) for orphan in picked])
+
+    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
+
+
+def recover(
+    namespace: flags.OnlyNamespace = None,
+    everywhere: flags.Everywhere = False,
+    skip_unread: Annotated[
+        bool, typer.Option("--skip-unread", help="Go on though some pools can't be read.")
+    ] = False,
+    storage_class: _Class = "",
+    access_mode: _Mode = AccessMode.NODE,
+    dry_run: flags.DryRun = False,
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Rebuild PVs from the disks: after the cluster's state was lost, or a disk has moved."""
+
+    async def plan(survey: Survey) -> Plan:
+        if not skip_unread:
+            require_every_pool(survey)
+        only = "" if everywhere else namespace or ""
+        terms = Terms(storage_class, access_mode)
+        return await repoint.rehome(survey, only) + recover_all(survey, only, terms)
+
+    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
+
+
+def forget_node(
+    node: Annotated[str, typer.Argument(help="A node that was deleted, and won't return.")],
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Delete the claims, PVs and snapshots of a node that is gone for good."""
+
+    async def plan(survey: Survey) -> Plan:
+        return forget.forget_node(survey, names.check_node_name(node))
+
+    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
+
+
+def forget_pool(
+    pool: Annotated[
+        str, typer.Argument(metavar="NODE/POOL", help="A pool that has lost its disk, or one.")
+    ],
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Give up a pool's disk that is gone for good, with the claims and snapshots that it held."""
+    node, _, name = pool.partition("/")
+    if not node or not POOL_NAME.fullmatch(name):
+        raise Invalid(f"{pool!r} names no pool. Write NODE/POOL, as `moorage status` shows them.")
+
+    async def plan(survey: Survey) -> Plan:
+        return await forget.forget_pool(survey, node, name)
+
+    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
+
+
+def _carry_out(
+    make_plan: Callable[[Survey], Awaitable[Plan]],
+    kubeconfig: Path | None,
+    context: str | None,
+    output: Format,
+    *,
+    dry_run: bool,
+    ask: bool,
+) -> None:
+    """Exits with 1 if anything was refused, having done the rest."""
+    people = sys.stdout if output is Format.TABLE else sys.stderr
+
+    async def show(survey: Survey) -> Plan:
+        plan = await make_plan(survey)
+        lines = map(printing.plain, plan.descriptions or ["There is nothing to do."])
+        print(*lines, sep="\n", file=people, flush=True)
+        return plan
+
+    async def do(survey: Survey) -> None:
+        # The question may have stood for hours, and the answer was about what it showed.
+        if (fresh := await make_plan(survey)).descriptions != plan.descriptions:
+            raise WrongState("The cluster changed meanwhile, so nothing was done. Run this again.")
+        for step in fresh.steps:
+            await step.take()
+
+    plan = flags.with_survey(kubeconfig, context, None, show)
+    if plan.steps and dry_run:
+        print("Nothing was changed, because of --dry-run.", file=people)
+    elif plan.steps:
+        if ask and not typer.confirm("This can't be undone. Go on?", err=True):
+            raise WrongState("Nothing was changed.")
+        flags.with_survey(kubeconfig, context, None, do)
+        print("Done.", file=people)
+    if output is not Format.TABLE:
+        outcome = {"steps": plan.descriptions, "refusals": plan.refusals, "dryRun": dry_run}
+        printing.document(outcome, output)
+    if refusals := list(map(printing.plain, plan.refusals)):
+        raise WrongState("\n".join(["Some of it was left undone.", *refusals]))

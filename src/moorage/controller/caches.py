@@ -1,0 +1,99 @@
+"""The controller's caches: the one watch of the whole cluster."""
+
+from typing import Any
+
+from moorage.api import names
+from moorage.kube.client import Kube, Selector
+from moorage.kube.core import Node, Pod
+from moorage.kube.informer import Informer
+from moorage.kube.node_storage import NodeStorage
+from moorage.kube.objects import Key
+from moorage.kube.snapshots import Content, Snapshot
+from moorage.kube.storage import Claim, PersistentVolume, StorageClass
+
+PENDING_PODS = "status.phase=Pending"
+
+
+class View:
+    def __init__(self, kube: Kube, driver: str) -> None:
+        self.driver = driver
+        self.claims = Informer(kube, Claim)
+        self.volumes = Informer(kube, PersistentVolume)
+        self.nodes = Informer(kube, Node)
+        self.snapshots = Informer(kube, Snapshot, optional=True)
+        self.contents = Informer(kube, Content, optional=True)
+        self.informers: list[Informer[Any]] = [
+            self.claims,
+            self.volumes,
+            self.nodes,
+            self.snapshots,
+            self.contents,
+        ]
+        self.volumes_by_handle = self.volumes.index(
+            lambda volume: (
+                [volume.spec.csi.volume_handle] if volume.spec.csi.driver == driver else []
+            )
+        )
+
+    def volume_of(self, claim: Claim | None) -> PersistentVolume | None:
+        return self.volumes.named(claim.spec.volume_name) if claim else None
+
+
+class MoorageView(View):
+    """What placing Moorage's own claims needs besides."""
+
+    def __init__(self, kube: Kube) -> None:
+        super().__init__(kube, names.DRIVER)
+        self.classes = Informer(kube, StorageClass)
+        self.pods = Informer(kube, Pod, Selector(fields=PENDING_PODS))
+        self.reports = Informer(kube, NodeStorage)
+        self.informers += [self.classes, self.pods, self.reports]
+        self.pods_by_claim = self.pods.index(Pod.claim_keys)
+        self.reports_by_snapshot = self.reports.index(
+            lambda report: [name for pool in report.status.pools for name in pool.snapshots]
+        )
+        self.reserved = self.volumes.index(_reserved_for)
+        self.available = self.volumes.index(_available_in)
+        self._reserved_by_others = self.volumes.index(_reserved_by_others)
+        self.primes = self.claims.index(lambda claim: filter(None, [claim.prime_for]))
+        self.populated = self.claims.index(lambda claim: [claim.uid] if claim.for_populator else [])
+        self.nodes_by_label = self.nodes.index(lambda node: [names.node_label(node.name)])
+
+    def class_of(self, claim: Claim) -> StorageClass | None:
+        """The claim's class, if Moorage is to make its volume."""
+        found = self.classes.named(claim.class_name)
+        return (
+            found
+            if found and found.provisioner == self.driver and not claim.for_populator
+            else None
+        )
+
+    def prebound(self, claim: Claim) -> PersistentVolume | None:
+        """The PV, of any driver, that names the claim and that Kubernetes is about to bind."""
+        for index in (self.reserved, self._reserved_by_others):
+            for volume in (*index[claim.uid], *index[claim.key]):
+                if volume.suits(claim):
+                    return volume
+        return None
+
+
+def _available_in(volume: PersistentVolume) -> list[str]:
+    """The class whose claims may take the PV, if it is free."""
+    free = volume.status.phase == "Available" and not volume.spec.claim_ref
+    return [volume.class_name] if free and not volume.deleting else []
+
+
+def _reserved_by_others(volume: PersistentVolume) -> list[Key | str]:
+    wanted = volume.spec.claim_ref
+    foreign = volume.spec.csi.driver != names.DRIVER and not volume.deleting
+    return [wanted.uid or wanted.key] if foreign and wanted else []
+
+
+def _reserved_for(volume: PersistentVolume) -> list[Key | str]:
+    """The claim that a Moorage PV was set aside for by name, as when it is recovered.
+
+    Or by UID, because Kubernetes writes that on the PV a moment before it binds the claim.
+    """
+    wanted = volume.spec.claim_ref
+    ours = volume.spec.csi.driver == names.DRIVER and not volume.deleting
+    return [wanted.uid or wanted.key] if ours and wanted else []

@@ -1,0 +1,1 @@
+"""Placement: the choice of a node for each pod's claims."""

@@ -1,0 +1,266 @@
+"""A party is the claims that are placed together: a pod's, or one that no pod uses yet."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+from moorage.api import names, parameters
+from moorage.api.capacity import LARGEST_VOLUME
+from moorage.controller.caches import MoorageView
+from moorage.controller.placement.static_binding import Matches, bound_on
+from moorage.kube import admission, sources
+from moorage.kube.admission import Need, RemoteSource
+from moorage.kube.core import Node, Pod
+from moorage.kube.objects import Key
+from moorage.kube.snapshots import Content
+from moorage.kube.storage import NO_PROVISIONER, Claim, PersistentVolume, StorageClass
+from moorage.util.errors import Invalid, MoorageError, OutOfRange, WrongState
+from moorage.util.quantity import human_size
+
+MOST_CLAIMS_IN_A_POD = 64
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A claim that waits for admission."""
+
+    claim: Claim
+    storage_class: StorageClass
+    need: Need
+    source: RemoteSource | None = None
+    restore: str = ""
+
+
+@dataclass(frozen=True)
+class Unbound:
+    """A claim that the scheduler will bind or select for somebody else. That can't be undone."""
+
+    claim: Claim
+    provisioned_by: StorageClass | None  # None if only an existing PV will do
+
+
+@dataclass
+class Party:
+    pod: Pod | None
+    wishes: list[Wish] = field(default_factory=list)
+    # The pod's other volumes, which tie it to some nodes or to one.
+    bound: dict[str, PersistentVolume] = field(default_factory=dict)  # by claim name
+    pinned: dict[str, str] = field(default_factory=dict)  # claim name to node
+    placed_by_others: set[str] = field(default_factory=set)  # those that Moorage didn't admit
+    # Its claims that are yet to tie it: by the scheduler's choice, or before the scheduler looks.
+    unbound: list[Unbound] = field(default_factory=list)
+    awaited: list[str] = field(default_factory=list)
+    matches: list[Matches] = field(default_factory=list)
+    # Room that populators will take, by the UID of the prime claim or, until then, the pod's own.
+    populated: dict[str, Need] = field(default_factory=dict)
+    movable: list[Claim] = field(default_factory=list)  # selected, but no populator has begun there
+    # For a populator's prime claim, the party of the pod that is to use the volume.
+    target: "Party | None" = None
+    refusals: list[tuple[Claim, MoorageError]] = field(default_factory=list)
+    # A claim of the pod is yet to be created, or its node has yet to settle an earlier admission.
+    missing: bool = False
+    unsettled: bool = False
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [wish.claim for wish in self.wishes]
+
+    @property
+    def needs(self) -> dict[str, Need]:
+        return {wish.claim.uid: wish.need for wish in self.wishes} | self.populated
+
+    def needs_on(self, node: Node | None) -> dict[str, Need]:
+        """The needs, less those of the claims that would get an existing PV on the node."""
+        if not self.matches or node is None:
+            return self.needs
+        static = bound_on(node, self.matches)
+        return {uid: need for uid, need in self.needs.items() if uid not in static}
+
+    def ties_against(self, node: Node) -> dict[str, str]:
+        """The pod's claims that keep it off the node, by name, each with the reason."""
+        return {
+            claim: f"the pod's volume {volume.name} is elsewhere"
+            for claim, volume in self.bound.items()
+            if not volume.reachable_from(node.name, node.labels)
+        } | {
+            claim: f"the pod's claim {claim} is being made on {elsewhere}"
+            for claim, elsewhere in self.pinned.items()
+            if elsewhere != node.name
+        }
+
+    def sources_on(self, node: str) -> int:
+        """How many of the claims would rather be on the node, because their source is."""
+        drawn = (wish.source for wish in self.wishes if wish.restore != "anywhere")
+        return sum(source.node == node for source in drawn if source)
+
+    def objection(self, node: Node) -> str | None:
+        """Why these volumes can't be on the node, space aside."""
+        labels = {**node.labels, names.NODE_LABEL: names.node_label(node.name)}
+        static = bound_on(node, self.matches)
+        for wish in self.wishes:
+            if wish.claim.uid in static:
+                continue
+            if not wish.storage_class.allows(labels):
+                return f"class {wish.storage_class.name} leaves it out of allowedTopologies"
+            if wish.source and wish.source.node != node.name and wish.restore == "source-only":
+                return f"the source of {wish.claim.name} is on {wish.source.node}"
+        for reason in self.ties_against(node).values():
+            return reason
+        for other in self.unbound:
+            if other.claim.uid in static:
+                continue
+            if other.provisioned_by is None:
+                return f"it has no available PV for the pod's claim {other.claim.name}"
+            if not other.provisioned_by.allows(labels):
+                return f"class {other.provisioned_by.name} leaves it out of allowedTopologies"
+        return None
+
+
+def is_waiting(view: MoorageView, claim: Claim) -> bool:
+    return claim.wants_volume and view.class_of(claim) is not None and not admission.of(claim)
+
+
+def gather(view: MoorageView, pod: Pod | None, keys: list[Key]) -> Party:
+    party = Party(pod)
+    claims = [claim for key in keys if (claim := view.claims.get(key))]
+    party.missing = len(claims) < len(keys)
+    waiting = {claim.uid for claim in claims if is_waiting(view, claim)}
+    for claim in claims:
+        admitted = admission.of(claim)
+        try:
+            if volume := view.volume_of(claim) or _prebound(view, claim):
+                party.bound[claim.name] = volume
+                if not admitted:
+                    party.placed_by_others.add(claim.name)
+            elif claim.uid in waiting:
+                _add_own(view, party, claim, len(waiting))
+            elif admitted:
+                party.pinned[claim.name] = admitted.node
+                party.unsettled |= any(member.uid in waiting for member in admitted.others)
+            elif claim.wants_volume:
+                _add_other(view, party, claim)
+        except MoorageError as error:
+            if claim.uid in waiting:
+                party.refusals.append((claim, error))
+    return party
+
+
+def target_of(view: MoorageView, party: Party) -> Party | None:
+    """The party of the pod for which a populator fills one of this party's claims."""
+    for prime in party.claims:
+        for claim in view.populated[prime.prime_for]:
+            for pod in view.pods_by_claim[claim.key]:
+                return gather(view, pod, pod.claim_keys())
+    return None
+
+
+def _prebound(view: MoorageView, claim: Claim) -> PersistentVolume | None:
+    return view.prebound(claim) if claim.wants_volume and not admission.of(claim) else None
+
+
+def _matches(view: MoorageView, party: Party, claim: Claim) -> Matches:
+    """The PVs that a scheduler could bind the claim to. A pod with a nodeName has no scheduler."""
+    storage_class = view.classes.named(claim.class_name)
+    scheduled = party.pod and not party.pod.spec.node_name
+    delayed = scheduled and storage_class and not storage_class.immediate
+    return Matches(claim, view.available[claim.class_name] if delayed else ())
+
+
+def _add_own(view: MoorageView, party: Party, claim: Claim, party_size: int) -> None:
+    if matches := _matches(view, party, claim):
+        party.matches.append(matches)
+    try:
+        party.wishes.append(_wish(view, claim, party_size))
+    except MoorageError:
+        if not matches or claim.selected_node is not None:
+            raise
+        party.unbound.append(Unbound(claim, None))
+
+
+def _add_other(view: MoorageView, party: Party, claim: Claim) -> None:
+    """Count a claim that waits for a static PV, another driver or a populator."""
+    storage_class = view.classes.named(claim.class_name)
+    node = claim.selected_node
+    if storage_class and storage_class.provisioner == view.driver:
+        prime = next(iter(view.primes[claim.uid]), None)
+        with contextlib.suppress(Invalid):  # its prime claim is told of a wrong class
+            party.populated |= _populated(view, claim, prime, storage_class)
+        # A populator never moves its prime claim, so that one decides.
+        node = (prime.selected_node or node) if prime else None
+        if claim.selected_node not in (None, node):
+            party.movable.append(claim)
+    if node:
+        party.pinned[claim.name] = node
+        party.placed_by_others.add(claim.name)
+    elif storage_class is None or storage_class.immediate:
+        party.awaited.append(claim.name)
+    elif party.pod and not party.pod.spec.node_name:
+        if matches := _matches(view, party, claim):
+            party.matches.append(matches)
+        static_only = storage_class.provisioner == NO_PROVISIONER
+        party.unbound.append(Unbound(claim, None if static_only else storage_class))
+
+
+def _populated(
+    view: MoorageView, claim: Claim, prime: Claim | None, storage_class: StorageClass
+) -> dict[str, Need]:
+    """The room that the claim's populator will take, unless the ledger has it already."""
+    chosen = parameters.parse(storage_class.parameters)
+    if prime:
+        return {prime.uid: _need(prime, chosen)} if is_waiting(view, prime) else {}
+    return {claim.uid: _need(claim, chosen)}
+
+
+def _need(claim: Claim, chosen: parameters.Parameters, least: int = 0) -> Need:
+    filesystem = None if claim.block else chosen.filesystem
+    return Need(chosen.pool, max(claim.requested_bytes, least), filesystem)
+
+
+def _wish(view: MoorageView, claim: Claim, party_size: int) -> Wish:
+    storage_class = view.class_of(claim)
+    assert storage_class
+    try:
+        chosen = parameters.parse(storage_class.parameters)
+    except Invalid as error:
+        raise Invalid(f"Class {storage_class.name} is wrong. {error}") from None
+    _check(claim)
+    for volume in (*view.reserved[claim.key], *view.reserved[claim.uid]):
+        raise WrongState(
+            f"No empty volume is made, because the PV {volume.name} is reserved for this claim. "
+            "If they don't bind, match their size, access modes and volume mode, or delete the PV."
+        )
+    if party_size > MOST_CLAIMS_IN_A_POD:
+        raise OutOfRange(f"A pod may have {MOST_CLAIMS_IN_A_POD} new claims, not {party_size}.")
+    if claim.source is None:
+        return Wish(claim, storage_class, _need(claim, chosen))
+    source = _source(view, claim)
+    label = source.holder.labels.get(names.NODE_LABEL)
+    if label is None:
+        raise WrongState(f"No node is known to have the data of {source.holder.name}.")
+    holder = next((node.name for node in view.nodes_by_label[label]), label)
+    where = RemoteSource(holder, source.handle, snapshot=isinstance(source.holder, Content))
+    return Wish(claim, storage_class, _need(claim, chosen, source.size), where, chosen.restore)
+
+
+def _check(claim: Claim) -> None:
+    admission.refuse_newer(claim)
+    if not set(claim.spec.access_modes) <= {"ReadWriteOnce", "ReadWriteOncePod"}:
+        raise Invalid(parameters.ONE_NODE_ONLY)
+    if claim.spec.selector is not None:
+        raise Invalid(parameters.NO_SELECTOR)
+    if claim.spec.volume_attributes_class_name:
+        raise Invalid(parameters.NO_ATTRIBUTES_CLASS)
+    if claim.requested_bytes > LARGEST_VOLUME:
+        raise OutOfRange(
+            f"Lower resources.requests.storage to {human_size(LARGEST_VOLUME)} or less."
+        )
+
+
+def _source(view: MoorageView, claim: Claim) -> sources.Source:
+    key = claim.sibling(sources.source_name(claim))
+    if claim.source and claim.source.is_claim:
+        origin = view.claims.get(key)
+        return sources.of_clone(claim, origin, view.volume_of(origin), view.driver)
+    snapshot = view.snapshots.get(key)
+    bound = snapshot.status.bound_volume_snapshot_content_name if snapshot else ""
+    content = view.contents.named(bound)
+    return sources.of_restore(claim, snapshot, content, view.driver)

@@ -1,0 +1,183 @@
+"""The optional scheduler extender: the ledger's answer, given before the scheduler chooses."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from moorage.controller.placement.claim_group import Party, gather
+from moorage.controller.placement.planner import Planner
+from moorage.kube.core import Pod
+from moorage.kube.objects import Object
+from moorage.util.aio import wait_for_event
+from moorage.util.errors import Invalid
+from moorage.util.http_server import Reply
+
+POLICIES = ("spread", "pack")
+
+# Well inside the five seconds that the scheduler gives an extender.
+_IN_FLIGHT_SECONDS = 2
+_BEST_SCORE = 10
+
+_Arguments = TypeVar("_Arguments")
+
+
+class _NodeList(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
+
+class _Question(msgspec.Struct, rename="pascal"):
+    pod: Pod
+    node_names: list[str] | None = None
+    nodes: _NodeList | None = None
+
+    def whole_nodes(self) -> dict[str, msgspec.Raw]:
+        items = self.nodes.items or [] if self.nodes else []
+        return {msgspec.json.decode(item, type=Object).name: item for item in items}
+
+    def names(self) -> list[str]:
+        return self.node_names or list(self.whole_nodes())
+
+
+class _Victims(msgspec.Struct, rename="pascal"):
+    pods: list[Object] | None = None
+    violations: int = msgspec.field(name="NumPDBViolations", default=0)
+
+
+class _Preemption(msgspec.Struct, rename="pascal"):
+    """The nodes where evictions would make room. Victims come as UIDs, or as whole pods."""
+
+    pod: Pod
+    node_name_to_meta_victims: dict[str, Any] | None = None
+    node_name_to_victims: dict[str, _Victims] | None = None
+
+    def victims(self) -> dict[str, Any]:
+        return self.node_name_to_meta_victims or {
+            node: {
+                "Pods": [{"UID": pod.uid} for pod in victims.pods or ()],
+                "NumPDBViolations": victims.violations,
+            }
+            for node, victims in (self.node_name_to_victims or {}).items()
+        }
+
+
+class _InFlight(NamedTuple):
+    """A pod that passed our filter, and whose node we have yet to learn."""
+
+    pod: Pod
+    nodes: frozenset[str]
+    until: float
+
+
+class Extender:
+    """Without a planner, as while the caches fill, it has no opinion."""
+
+    def __init__(self, policy: str) -> None:
+        self.planner: Planner | None = None
+        self.on_filter: Callable[[str, list[str]], None] | None = None
+        self._policy = policy
+        self._in_flight: dict[str, _InFlight] = {}
+
+    async def filter(self, body: bytes) -> Reply:
+        question = _parse(body, _Question)
+        names = question.names()
+        failed = await self._objections(self.planner, question.pod, names) if self.planner else {}
+        answer: dict[str, Any] = {"FailedAndUnresolvableNodes": failed}
+        if question.node_names is not None:
+            answer["NodeNames"] = [name for name in names if name not in failed]
+        else:
+            whole = question.whole_nodes()
+            answer["Nodes"] = {
+                "items": [node for name, node in whole.items() if name not in failed]
+            }
+        return _reply(answer)
+
+    async def prioritize(self, body: bytes) -> Reply:
+        question, planner = _parse(body, _Question), self.planner
+        party = _party(planner, question.pod) if planner else Party(None)
+
+        def score(node: str) -> int:
+            if planner is None:
+                return 0
+            free, total = planner.ledger.free_after(node, planner.needs(party, node))
+            if not total:
+                return 0
+            return round(_BEST_SCORE * (free if self._policy == "spread" else total - free) / total)
+
+        return _reply([{"Host": node, "Score": score(node)} for node in question.names()])
+
+    async def preempt(self, body: bytes) -> Reply:
+        """The nodes where evictions are of use. The scheduler doesn't ask `filter` about them."""
+        question, planner = _parse(body, _Preemption), self.planner
+        victims = question.victims()
+        failed = _verdicts(planner, _party(planner, question.pod), list(victims)) if planner else {}
+        kept = {node: pods for node, pods in victims.items() if node not in failed}
+        return _reply({"NodeNameToMetaVictims": kept})
+
+    async def _objections(self, planner: Planner, pod: Pod, nodes: list[str]) -> dict[str, str]:
+        self._in_flight.pop(pod.uid, None)
+        if self.on_filter:
+            self.on_filter(pod.uid, nodes)
+        with planner.changes.listen() as changed:
+            deadline = time.monotonic() + _IN_FLIGHT_SECONDS
+            while True:
+                party = _party(planner, pod)
+                verdicts = _verdicts(planner, party, nodes)
+                passed = frozenset(nodes).difference(verdicts)
+                if not party.needs and not party.missing:
+                    break
+                unsure = party.missing or self._contested(planner, party, passed)
+                if not unsure or time.monotonic() >= deadline:
+                    break
+                await wait_for_event(changed, 0.1)
+        if passed and party.needs:
+            self._in_flight[pod.uid] = _InFlight(pod, passed, time.monotonic() + _IN_FLIGHT_SECONDS)
+        return {node: f"Moorage: {why}" for node, why in verdicts.items()}
+
+    def _contested(self, planner: Planner, party: Party, nodes: frozenset[str]) -> bool:
+        """Whether pods just ahead of this one may be taking room that it needs.
+
+        The scheduler asks about the next pod before it has written the last one's node.
+        """
+        ahead = []
+        for uid, flight in list(self._in_flight.items()):
+            if time.monotonic() < flight.until and (needs := _party(planner, flight.pod).needs):
+                ahead.append((flight.nodes, needs))
+            else:
+                del self._in_flight[uid]
+        for node in nodes if ahead else ():
+            rivals = {uid: need for at, needs in ahead if node in at for uid, need in needs.items()}
+            if planner.ledger.shortfall(node, rivals | planner.needs(party, node)):
+                return True
+        return False
+
+
+def _verdicts(planner: Planner, party: Party, nodes: list[str]) -> dict[str, str]:
+    """The nodes that won't do, each with the reason."""
+    if party.refusals and party.unbound:
+        # The sum is unknown, and the scheduler's choice would tie the pod for good.
+        claim, error = party.refusals[0]
+        return dict.fromkeys(nodes, f"{claim.name} can't be made yet. {error}")
+    if not party.needs:
+        return {}
+    verdicts = {node: why for node in nodes if (why := planner.objection(party, node))}
+    passed = [node for node in nodes if node not in verdicts]
+    nearest = max(map(party.sources_on, passed), default=0)
+    farther = [node for node in passed if party.sources_on(node) < nearest]
+    return verdicts | dict.fromkeys(farther, "another node has the data source")
+
+
+def _party(planner: Planner, pod: Pod) -> Party:
+    return gather(planner.view, pod, pod.claim_keys())
+
+
+def _parse(body: bytes, kind: type[_Arguments]) -> _Arguments:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.DecodeError as error:
+        raise Invalid(f"This is not a scheduler's ExtenderArgs: {error}.") from None
+
+
+def _reply(answer: object) -> Reply:
+    return Reply(200, msgspec.json.encode(answer), "application/json")

@@ -1,0 +1,164 @@
+"""Which nodes can hold a party, best first, and why the others can't."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from moorage.controller.caches import MoorageView
+from moorage.controller.placement.claim_group import Party
+from moorage.controller.placement.ledger import Charge, Ledger
+from moorage.kube import admission
+from moorage.kube.admission import Need
+from moorage.kube.core import Node, Pod, Taint
+from moorage.kube.node_storage import NodeStorage
+from moorage.kube.storage import Claim
+from moorage.util.aio import Broadcast
+from moorage.util.errors import choices
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_MOST_REASONS, _MOST_NODES_A_REASON = 4, 3
+
+
+def scheduler_objection(pod: Pod | None, node: Node) -> str | None:
+    """The plainest reasons why the scheduler would refuse. For the rest we ask the scheduler."""
+    if pod and pod.spec.node_name:
+        return None if pod.spec.node_name == node.name else "the pod's nodeName is another"
+    for taint in (*([_CORDON] if node.spec.unschedulable else []), *node.spec.taints):
+        tolerated = pod and any(one.tolerates(taint) for one in pod.spec.tolerations)
+        if taint.effect != "PreferNoSchedule" and not tolerated:
+            return "it is cordoned" if taint == _CORDON else f"it has the taint {taint.key}"
+    if pod:
+        affinity = (
+            pod.spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+        )
+        selected = pod.spec.node_selector.items() <= node.labels.items()
+        if not selected or (affinity and not affinity.matches(node.name, node.labels)):
+            return "the pod's nodeSelector or node affinity leaves it out"
+    return None
+
+
+class Planner:
+    """Keeps the ledger from the caches, so a new leader has it as soon as it has listed."""
+
+    def __init__(self, view: MoorageView) -> None:
+        self.view = view
+        self.ledger = Ledger()
+        self.changes = Broadcast()
+        view.reports.on_change(self._report_changed)
+        view.claims.on_change(self._claim_changed)
+
+    def _report_changed(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
+        if report := new or old:
+            self.ledger.report(report.name, new.status.pools if new else None)
+            self.changes.notify()
+
+    def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
+        if claim := new or old:
+            self.ledger.admit(claim.uid, _charge(new))
+            self.changes.notify()
+
+    def objection(self, party: Party, name: str) -> str | None:
+        """Why the volumes can't be made on a node that the pod can use."""
+        if (node := self.view.nodes.named(name)) is None:
+            return "there is no such node"
+        return self.volume_objection(party, node) or self.shortfall(party, name)
+
+    def needs(self, party: Party, node: str) -> dict[str, Need]:
+        """What the party would take from the node's pools."""
+        return party.needs_on(self.view.nodes.named(node))
+
+    def shortfall(self, party: Party, node: str) -> str | None:
+        needs = self.needs(party, node)
+        return self.ledger.shortfall(node, needs) if needs else None
+
+    def has_wrong_choice(self, party: Party) -> bool:
+        """Whether the scheduler could choose a node that can't take the volumes."""
+        allowed = (node for node in self.view.nodes if not scheduler_objection(party.pod, node))
+        return any(self.objection(party, node.name) for node in allowed)
+
+    def is_tied_to(self, party: Party, name: str) -> bool:
+        """Whether the pod's other claims leave it no node but this one."""
+        return bool(party.bound or party.pinned) and all(
+            party.ties_against(node) for node in self.view.nodes if node.name != name
+        )
+
+    def volume_objection(self, party: Party, node: Node) -> str | None:
+        """Why the volumes can't be on the node, space aside."""
+        if objection := party.objection(node):
+            return objection
+        for wish in party.wishes:
+            if wish.source and wish.source.node != node.name:
+                for end in (wish.source.node, node.name):
+                    report = self.view.reports.named(end)
+                    if not report or not report.status.copies:
+                        return (
+                            f"the source of {wish.claim.name} is on {wish.source.node}, "
+                            f"and no agent on {end} offers copies"
+                        )
+        return None
+
+    def candidates(self, party: Party, refused: Mapping[str, str]) -> Iterator[str]:
+        return (node.name for node in self.view.nodes if not self._verdict(party, node, refused))
+
+    def best(self, party: Party, refused: Mapping[str, str]) -> str | None:
+        return next(iter(self.ranked(party, refused)), None)
+
+    def ranked(self, party: Party, refused: Mapping[str, str]) -> list[str]:
+        """First one that has the volumes, as after etcd is restored; their sources; most room."""
+
+        def merit(node: str) -> tuple[bool, int, int]:
+            needs = self.needs(party, node)
+            has_data = any(self.ledger.holds(node, uid) for uid in needs)
+            return has_data, party.sources_on(node), self.ledger.free_after(node, needs)[0]
+
+        return sorted(sorted(self.candidates(party, refused)), key=merit, reverse=True)
+
+    def explain(self, party: Party, refused: Mapping[str, str]) -> str:
+        """Why no node will do, starting with those that come closest."""
+        pools = {pool.name for report in self.view.reports for pool in report.status.pools}
+        for wish in party.wishes:
+            if pools and wish.need.pool not in pools:
+                return (
+                    f"No node has the pool {wish.need.pool!r} that the parameter pool of class "
+                    f"{wish.storage_class.name} names. {choices(wish.need.pool, pools)}"
+                )
+        needs, nodes_by_reason = party.needs, defaultdict(list)
+        for node in sorted(
+            self.view.nodes,
+            key=lambda n: (
+                bool(party.objection(n)),
+                -self.ledger.free_after(n.name, needs)[0],
+                n.name,
+            ),
+        ):
+            nodes_by_reason[self._verdict(party, node, refused)].append(node.name)
+        reasons = [f"{some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
+        more = " And so on." if len(reasons) > _MOST_REASONS else ""
+        populated = ["the pod's populated claims"] if party.populated else []
+        own = party.claims or [other.claim for other in party.unbound]
+        claims = " and ".join([*(claim.name for claim in own), *populated])
+        together = " together" if len(needs) > 1 else ""
+        return f"No node can take {claims}{together}. {' '.join(reasons[:_MOST_REASONS])}{more}"
+
+    def _verdict(self, party: Party, node: Node, refused: Mapping[str, str]) -> str | None:
+        return (
+            self.volume_objection(party, node)
+            or scheduler_objection(party.pod, node)
+            or self.shortfall(party, node.name)
+            or (self._verdict(party.target, node, {}) if party.target else None)
+            or refused.get(node.name)
+        )
+
+
+def _charge(claim: Claim | None) -> Charge | None:
+    admitted = admission.of(claim) if claim else None
+    if not claim or not admitted:
+        return None
+    # A bound claim stays charged: its PV may get here before the report that lists its volume.
+    if claim.wants_volume or claim.spec.volume_name == admission.volume_name(claim.uid):
+        return Charge(admitted.node, admitted.need)
+    return None
+
+
+def some_nodes(nodes: list[str]) -> str:
+    others = len(nodes) - _MOST_NODES_A_REASON
+    return ", ".join(nodes[:_MOST_NODES_A_REASON]) + (f" and {others} more" if others > 0 else "")

@@ -1,0 +1,393 @@
+"""Admits a pod's claims together, to a node where all of them fit."""
+
+import asyncio
+import time
+from collections import defaultdict
+
+from moorage.api import names
+from moorage.controller.caches import PENDING_PODS
+from moorage.controller.placement import preemption
+from moorage.controller.placement.claim_group import Party, gather, is_waiting, target_of
+from moorage.controller.placement.claim_writer import ClaimWriter
+from moorage.controller.placement.planner import Planner
+from moorage.controller.placement.steering import PARKED, Answer, Memory, Proposal
+from moorage.controller.placement.stranding import stranding
+from moorage.kube import admission
+from moorage.kube.client import ApiError, Kube, Selector
+from moorage.kube.core import Node, Pod
+from moorage.kube.events import Recorder
+from moorage.kube.objects import Key
+from moorage.kube.queue import WorkQueue
+from moorage.kube.storage import Claim
+from moorage.kube.timestamps import age
+from moorage.util import metrics
+
+_WAKE_SECONDS = 0.2
+_POLL_SECONDS = 0.5
+_VICTIM_POLL_SECONDS = 2
+_CACHE_LAG_SECONDS = 60
+# Kubernetes is about to name the provisioner on the claim, and warns the user if we write first.
+_GIVE_WAY_SECONDS = 0.05
+_GAVE_BACK = "it gave the claim back a moment ago"
+
+
+class Placement:
+    def __init__(self, kube: Kube, events: Recorder, planner: Planner) -> None:
+        self.queue = WorkQueue("placement", self._reconcile)
+        self._kube, self._events, self._planner, self._view = kube, events, planner, planner.view
+        self._writer = ClaimWriter(kube, planner)
+        self._memories: defaultdict[str, Memory] = defaultdict(Memory)  # by pod's or claim's UID
+        self._busy: set[Key] = set()
+        self._blocked: set[Key] = set()  # claims that any change in the cluster might let through
+        self._born_selected: set[str] = set()  # claims whose selected-node is their maker's word
+        metrics.CLAIMS_BLOCKED.set_function(lambda: len(self._blocked))
+        view = self._view
+        view.claims.on_change(self._claim_changed)
+        view.claims.on_arrival(self._claim_created)
+        view.pods.on_change(self._pod_changed)
+        view.nodes.on_change(self._node_changed)
+        view.classes.on_object(lambda _: self._consider_all())
+        for informer in (view.reports, view.volumes, view.snapshots, view.contents):
+            informer.on_change(lambda old, new: self._wake())
+
+    def scheduler_considers(self, pod_uid: str, nodes: list[str]) -> None:
+        """The extender is asked only about nodes that passed all of the scheduler's own checks."""
+        memory = self._memories.get(pod_uid)
+        if memory and memory.proposal and nodes == [memory.proposal.node]:
+            memory.proposal.acknowledged = True
+
+    def _claim_created(self, claim: Claim) -> None:
+        if claim.selected_node:
+            self._born_selected.add(claim.uid)
+
+    def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
+        claim = new or old
+        assert claim
+        pods = self._view.pods_by_claim[claim.key]
+        if not (new and new.selected_node and new.wants_volume):
+            self._born_selected.discard(claim.uid)
+        if claim.prime_for:
+            heir = claim.uid if new and is_waiting(self._view, new) else None
+            self._planner.ledger.reassign(claim.prime_for, heir)
+        if new is None or not new.wants_volume:
+            self._memories.pop(claim.uid, None)
+            self._planner.ledger.assume(claim.uid, None)
+            self._blocked.discard(claim.key)
+            self._wake()
+        elif old and (revoked := admission.of(old)) and not admission.of(new):
+            for owner in [pod.uid for pod in pods] or [claim.uid]:
+                self._memories[owner].refuse(revoked.node, _GAVE_BACK, time.monotonic())
+            self._wake()
+        for key in {claim.key, *(key for pod in pods for key in pod.claim_keys())}:
+            self._consider(key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod
+        if new is None:
+            if self._memories.pop(pod.uid, Memory()).proposal or pod.preempting_on:
+                self._give_up_room(pod.claim_keys())
+        elif new.preempting_on or new.uid in self._memories:
+            memory = self._memories[new.uid]
+            memory.hear(old, new, time.monotonic())
+            if old and old.preempting_on not in ("", new.preempting_on) and not memory.proposal:
+                self._give_up_room(pod.claim_keys())
+        for claim in filter(None, map(self._view.claims.get, pod.claim_keys())):
+            for one in (claim, *self._view.primes[claim.uid]):
+                self._consider(one.key)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if not old or not new or (old.spec, old.labels) != (new.spec, new.labels):
+            self._wake()
+
+    def _consider_all(self) -> None:
+        for claim in self._view.claims:
+            self._consider(claim.key)
+
+    def _consider(self, key: Key) -> None:
+        if (claim := self._view.claims.get(key)) and is_waiting(self._view, claim):
+            if claim.selected_node and not claim.provisioner:
+                self.queue.add_after(key, _GIVE_WAY_SECONDS)
+            else:
+                self.queue.add(key)
+
+    def _forget_later(self, pod: Pod) -> None:
+        """Drop what is known of a pod that the cache never comes to show."""
+
+        def forget() -> None:
+            if (cached := self._view.pods.get(pod.key)) is None or cached.uid != pod.uid:
+                self._memories.pop(pod.uid, None)
+
+        asyncio.get_running_loop().call_later(_CACHE_LAG_SECONDS, forget)
+
+    def _give_up_room(self, keys: list[Key]) -> None:
+        for claim in filter(None, map(self._view.claims.get, keys)):
+            self._planner.ledger.assume(claim.uid, None)
+        self._wake()
+
+    def _wake(self) -> None:
+        for key in self._blocked:
+            self.queue.add_after(key, _WAKE_SECONDS)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        self._blocked.discard(key)
+        party = await self._party_of(key)
+        if party is None:
+            return None
+        keys = {claim.key for claim in party.claims}
+        if not self._busy.isdisjoint(keys):
+            return _WAKE_SECONDS
+        self._busy |= keys
+        try:
+            if party.refusals or party.unsettled:
+                for claim, error in party.refusals:
+                    self._events.warning(claim, "ProvisioningFailed", str(error))
+                if party.pod and self._memories[party.pod.uid].proposal:
+                    self._give_up_room(party.pod.claim_keys())
+                    await self._release(party, self._memories[party.pod.uid])
+                self._blocked.add(key)
+                return None
+            if key not in keys:
+                self._blocked.add(key)  # it is to get an existing PV, unless that goes
+                return None
+            return await self._place(party, self._memories[(party.pod or party.claims[0]).uid])
+        except ApiError as error:
+            if error.code == 422 and party.claims:  # as when its annotations are at their limit
+                message = f"The claim can't be annotated for its node. {error}"
+                self._events.warning(party.claims[0], "ProvisioningFailed", message)
+            raise
+        finally:
+            self._busy -= keys
+            if party.pod and not self._view.pods.get(party.pod.key):  # only a live read showed it
+                self._forget_later(party.pod)
+
+    async def _party_of(self, key: Key) -> Party | None:
+        view = self._view
+        claim = view.claims.get(key)
+        if claim is None or not is_waiting(view, claim):
+            return None
+        pods = view.pods_by_claim[key]
+        unscheduled = names.PROPOSAL in claim.annotations or claim.uid in self._born_selected
+        if not pods and claim.selected_node and not unscheduled:
+            # The scheduler has seen a pod that our cache may not have yet.
+            listed, _ = await self._kube.list(
+                Pod, Selector(fields=PENDING_PODS, namespace=key.namespace)
+            )
+            pods = [pod for pod in listed if key in pod.claim_keys()]
+            if view.claims.get(key) is not claim:
+                return None  # the change brings us back
+        parties = [gather(view, pod, pod.claim_keys()) for pod in pods if not pod.deleting]
+        return max(parties, key=_precedence) if parties else gather(view, None, [key])
+
+    async def _place(self, party: Party, memory: Memory) -> float | None:
+        pod = party.pod
+        immediate = [wish for wish in party.wishes if wish.storage_class.immediate]
+        marks = {claim.annotations.get(names.PROPOSAL) for claim in party.claims} - {None}
+        if pod and marks == {pod.uid} and not memory.proposal:
+            self._resume(party, pod, memory)
+        if marks and not (pod and marks == {pod.uid} and memory.proposal):
+            await self._release(party, memory)
+        elif not all(wish.claim.provisioner for wish in immediate):
+            pass  # Kubernetes is still looking for an existing PV
+        elif pod and pod.spec.node_name:
+            if not party.missing:
+                return await self._place_unscheduled(party, party, memory)
+        elif immediate and party.awaited:
+            awaited = " and ".join(party.awaited)
+            message = f"Waiting for the pod's {awaited} to be bound, which may decide the node."
+            self._events.normal(immediate[0].claim, "Steering", message)
+        elif immediate:
+            # The scheduler waits for these, so they go first, where the rest will fit too.
+            return await self._place_unscheduled(party, Party(pod, immediate), memory)
+        elif marks:
+            return await self._hear_answer(party, memory)
+        else:
+            return await self._answer_scheduler(party, memory)
+        return None
+
+    def _resume(self, party: Party, pod: Pod, memory: Memory) -> None:
+        """Take up an earlier leader's proposal where starting afresh could cost an eviction."""
+        marked = next(claim for claim in party.claims if names.PROPOSAL in claim.annotations)
+        node, selected = marked.selected_node, [claim.selected_node for claim in party.claims]
+        accepted = len(selected) > 1 and set(selected) == {node}
+        if node is not None and (accepted or pod.has_priority or node == pod.preempting_on):
+            now = time.monotonic()
+            memory.proposal = Proposal(node, now, age(pod.metadata.creation_timestamp))
+            memory.proposal.hear(pod.unscheduled_reason, now)
+            memory.may_evict = pod.has_priority
+            self._writer.hold_room(party, node)
+
+    async def _place_unscheduled(
+        self, party: Party, admitted: Party, memory: Memory
+    ) -> float | None:
+        """Choose the node ourselves, because no scheduler will."""
+        party.target = target_of(self._view, party)
+        chosen = {claim.selected_node for claim in party.claims} - {None}
+        node = chosen.pop() if len(chosen) == 1 and not party.pod else None
+        if not node or node in memory.refused or self._planner.objection(party, node):
+            node = self._planner.best(party, memory.refused)
+        if node is None:
+            return self._starve(party, memory)
+        await self._writer.admit(admitted, node)
+        return None
+
+    async def _answer_scheduler(self, party: Party, memory: Memory) -> float | None:
+        selected = {claim.selected_node for claim in party.claims}
+        if len(selected) > 1:
+            if (patience := memory.patience_with_torn(time.monotonic())) > 0:
+                return patience
+            await self._release(party, memory)
+            return None
+        memory.torn_since = None
+        if (node := selected.pop()) is None:
+            return await self._await_scheduler(party, memory)
+        return await self._admit_or_steer(party, memory, node)
+
+    async def _await_scheduler(self, party: Party, memory: Memory) -> float | None:
+        if not party.pod or party.pod.unscheduled_reason != "Unschedulable":
+            return None
+        nominated = party.pod.preempting_on
+        objection = self._planner.objection(party, nominated) if nominated else None
+        if nominated and not objection:
+            self._writer.hold_room(party, nominated)  # or the evictions may be for nothing
+            return None
+        starved = not any(self._planner.candidates(party, {}))
+        if party.unbound and len(party.needs) > 1 and (objection or starved or party.movable):
+            # Before the scheduler ties the pod to a node that can't hold the sum.
+            reason = f"{nominated} can't take the volumes: {objection}." if objection else ""
+            await self._steer(party, memory, reason)
+            return None
+        if starved:
+            memory.expect_scheduler()
+            return self._starve(party, memory)
+        # Still blocked, so that we see the room go again, as it does when a rival takes it.
+        self._blocked.add(party.claims[0].key)
+        if (wait := memory.time_to_nudge(time.monotonic())) == 0:
+            await self._writer.nudge(party)
+            memory.nudged = True
+        return wait or None
+
+    async def _hear_answer(self, party: Party, memory: Memory) -> float | None:
+        proposal, pod, now = memory.proposal, party.pod, time.monotonic()
+        assert proposal
+        assert pod
+        if proposal.node == PARKED:
+            if not any(self._planner.candidates(party, memory.refused)):
+                return self._starve(party, memory)
+            memory.may_evict |= pod.has_priority and len(party.wishes) > 1
+            await self._move_on(party, memory)
+            return None
+        selected = [claim.selected_node for claim in party.claims]
+        lone, preempting = len(selected) == 1, pod.preempting_on == proposal.node
+        proposal.acknowledged |= lone and (
+            any(claim.selected_node == proposal.node for claim in party.movable)
+            or self._planner.is_tied_to(party, proposal.node)
+        )
+        if preempting:
+            message = f"Waiting for the scheduler to evict other pods from {proposal.node}."
+            self._events.normal(party.claims[0], "Steering", message)
+            victims = lone and await preemption.has_victims(self._kube, proposal.node)
+            answer = proposal.answer_while_preempting(selected, now, victims=victims)
+        else:
+            answer = proposal.answer(selected, pod.unscheduled_reason, now)
+        match answer:
+            case Answer.NONE_YET:
+                if proposal.needs_nudge(pod.unscheduled_reason, now):
+                    await self._writer.nudge(party)
+                    proposal.nudged = True
+                return _VICTIM_POLL_SECONDS if preempting else _POLL_SECONDS
+            case Answer.ACCEPTED:
+                return await self._admit_or_steer(party, memory, proposal.node)
+            case Answer.REFUSED:
+                memory.give_up(proposal, now)
+                await self._move_on(party, memory)
+                return None
+
+    async def _move_on(self, party: Party, memory: Memory) -> None:
+        """Leave the choice to the scheduler again, unless a wrong one would do lasting harm.
+
+        Going straight on is slower: a second refusal looks just like the first, so it times out.
+        """
+        evicts = memory.may_evict or memory.preempted_on
+        strands = party.unbound and len(party.needs) > 1
+        if (evicts or strands) and self._planner.has_wrong_choice(party):
+            await self._steer(party, memory, "")
+        else:
+            await self._release(party, memory)
+
+    async def _admit_or_steer(self, party: Party, memory: Memory, node: str) -> float | None:
+        objection = self._planner.objection(party, node)
+        # The scheduler's earlier refusal doesn't count, now that it has chosen the node itself.
+        if not objection and party.pod and memory.refused.get(node) == _GAVE_BACK:
+            objection = _GAVE_BACK
+        # Once pods have been evicted from a node, a copy is better than evicting more.
+        drawn = party.pod and memory.preempted_on != node and any(w.source for w in party.wishes)
+        best = self._planner.best(party, memory.refused) if drawn else None
+        if objection:
+            reason = f"{node} can't take the volumes: {objection}."
+        elif best and party.sources_on(best) > party.sources_on(node):
+            reason = f"{node} would need a copy of the source."
+        else:
+            memory.proposal = None
+            await self._writer.admit(party, node)
+            return None
+        lone = len(party.needs) == 1 and not party.wishes[0].source and not memory.preempted_on
+        known = node if self._view.nodes.named(node) else ""  # a tenant can select any text
+        if not party.pod or (lone and known not in memory.handed_back):
+            # One claim is what the scheduler can judge by itself, once capacity is published.
+            memory.handed_back.add(known)
+            message = f"{reason} The claim goes back to the scheduler."
+            self._events.warning(party.claims[0], "ProvisioningFailed", message)
+            await self._release(party, memory)
+        else:
+            await self._steer(party, memory, reason)
+        return None
+
+    async def _steer(self, party: Party, memory: Memory, reason: str) -> None:
+        """Propose another node, or park the pod if there is none."""
+        node = await preemption.choose_node(self._kube, self._planner, party, memory.refused)
+        if node is None:
+            await self._propose(party, memory, PARKED)
+        elif self._planner.needs(party, node).keys() <= party.populated.keys():
+            await self._release(party, memory)  # all would get existing PVs, so none can say it
+        else:
+            self._events.normal(party.claims[0], "Steering", f"{reason} Proposing {node}.".lstrip())
+            await self._propose(party, memory, node)
+
+    async def _propose(self, party: Party, memory: Memory, node: str) -> None:
+        assert party.pod
+        now = time.monotonic()
+        memory.proposal = Proposal(node, now, age(party.pod.metadata.creation_timestamp))
+        # If the pod says SchedulerError already, saying it again will change nothing that we see.
+        memory.proposal.hear(party.pod.unscheduled_reason, now + 1)
+        try:
+            await self._writer.propose(party, node)
+        except Exception:
+            memory.proposal = None
+            self._writer.hold_room(party, None)
+            raise
+
+    async def _release(self, party: Party, memory: Memory) -> None:
+        memory.expect_scheduler()
+        await self._writer.release(party)
+        self._wake()
+
+    def _starve(self, party: Party, memory: Memory) -> float | None:
+        """Say why no node will do, and look again when anything changes."""
+        message = self._planner.explain(party, memory.refused)
+        if stranded := stranding(self._planner, party):
+            message = f"{message} {stranded.reason} {stranded.fix}"
+        for claim in party.claims:
+            self._events.warning(claim, "ProvisioningFailed", message)
+        self._blocked.add(party.claims[0].key)
+        if not memory.refused:
+            return None
+        return memory.forgive(time.monotonic()) or _WAKE_SECONDS
+
+
+def _precedence(party: Party) -> tuple[bool, bool, bool, int, str]:
+    """Of the pods that share a claim, the one that is being worked on goes first."""
+    assert party.pod
+    proposed = any(claim.annotations.get(names.PROPOSAL) == party.pod.uid for claim in party.claims)
+    selected = all(claim.selected_node for claim in party.claims)
+    return proposed, bool(party.pod.spec.node_name), selected, len(party.wishes), party.pod.uid

@@ -1,0 +1,1 @@
+"""The controller's part in snapshots: binding them, and routing their contents."""

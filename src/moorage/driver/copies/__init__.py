@@ -1,1 +1,0 @@
-"""Restores and clones whose source is on another node, copied straight from agent to agent."""

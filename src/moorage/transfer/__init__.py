@@ -1,0 +1,1 @@
+"""The copy engine, for copies on one node and between nodes."""

@@ -1,0 +1,170 @@
+"""An image or a directory tree as a stream of pieces, with a checksum of all that it holds.
+
+The stream depends only on the contents, not on how they are stored. So it can be taken up again at
+any mark, and a copy can be checked up to any mark by streaming the copy too.
+"""
+
+import errno
+import itertools
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import msgspec
+from zlib_ng.zlib_ng import crc32  # the same sum as zlib's, several times as fast
+
+from moorage.host import direct_io
+from moorage.host.files import opened
+from moorage.transfer import read_ahead
+from moorage.util.errors import OutOfRange
+from moorage.util.quantity import MAX_BYTES, KiB, MiB
+
+CHUNK_BYTES = 2 * MiB
+DEEPEST_TREE = 256
+DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+# Zeros are left out in runs of this many. A tree's are finer, since filled holes cost quota.
+_IMAGE_GRAIN, _TREE_GRAIN = 64 * KiB, 4 * KiB
+# These say where a file is, not what it is.
+_LOCAL_ATTRIBUTES = ("security.selinux", "btrfs.", "trusted.SGI_")
+# The nanoseconds that msgpack can hold: the years 1677 to 2554. btrfs allows any.
+_MIN_TIME, _MAX_TIME = -(2**63), 2**64 - 1
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
+
+
+class Entry(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """A file's data, or a directory's entries and a Leave, come next. The root is named `.`."""
+
+    name: bytes
+    mode: int
+    uid: int
+    gid: int
+    size: int = 0
+    device: int = 0
+    points_to: bytes = b""
+    same_as: tuple[bytes, ...] = ()  # a hard link to this earlier path
+    attributes: tuple[tuple[bytes, bytes], ...] = ()
+    times: tuple[int, int] = (0, 0)
+
+
+class Leave(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    pass
+
+
+class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """All before this offset of this entry has been streamed, and has this checksum."""
+
+    entry: _Count = 0
+    offset: _Count = 0
+    checksum: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    done: _Count = 0  # bytes, for showing progress
+
+
+class Data(NamedTuple):
+    offset: int
+    content: memoryview  # valid only for the next few pieces
+
+    def added_to(self, checksum: int) -> int:
+        return crc32(self.content, crc32(struct.pack("<Q", self.offset), checksum))
+
+
+Piece = Entry | Leave | Mark | Data
+
+
+class Reader:
+    def __init__(self, since: Mark) -> None:
+        self._since = self._mark = since
+        self._buffers = read_ahead.buffers(CHUNK_BYTES)
+        self._numbers = itertools.count(1)
+        self._links: dict[tuple[int, int], tuple[bytes, ...]] = {}
+
+    def image(self, path: Path, size: int) -> Iterator[Piece]:
+        with direct_io.uncached(path, os.O_RDONLY) as fd:
+            yield from self._data(fd, size, _IMAGE_GRAIN)
+
+    def tree(self, root: Path) -> Iterator[Piece]:
+        """Nothing may be changing it. Entries before the mark are repeated, without their data."""
+        with opened(root, DIRECTORY) as fd:
+            yield from self._visit(fd, b".", ())
+        yield self._mark
+
+    def _visit(self, parent: int, name: bytes, path: tuple[bytes, ...]) -> Iterator[Piece]:
+        entry, number = self._describe(within(parent, name), name, path), next(self._numbers)
+        yield entry
+        if number > self._since.entry:
+            # Without its times, which some filesystems round.
+            plain = msgspec.msgpack.encode((path, msgspec.structs.replace(entry, times=(0, 0))))
+            self._mark = Mark(number, 0, crc32(plain, self._mark.checksum), self._mark.done)
+        yield self._mark
+        if stat.S_ISDIR(entry.mode):
+            if len(path) > DEEPEST_TREE:
+                raise OutOfRange(f"Its directories are nested past the limit of {DEEPEST_TREE}.")
+            with opened(within(parent, name), DIRECTORY | os.O_NOATIME) as fd:
+                for child in sorted(map(os.fsencode, os.listdir(fd))):
+                    yield from self._visit(fd, child, (*path, child))
+            yield Leave()
+        elif entry.size and not entry.same_as and number >= self._since.entry:
+            with opened(within(parent, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NOATIME) as fd:
+                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)  # so that the disk is read
+                yield from self._data(fd, entry.size, _TREE_GRAIN)
+
+    def _describe(self, at: bytes, name: bytes, path: tuple[bytes, ...]) -> Entry:
+        status = os.lstat(at)
+        mode, first = status.st_mode, path
+        if status.st_nlink > 1 and not stat.S_ISDIR(mode):
+            first = self._links.setdefault((status.st_dev, status.st_ino), path)
+        return Entry(
+            name=name,
+            mode=mode,
+            uid=status.st_uid,
+            gid=status.st_gid,
+            size=status.st_size if stat.S_ISREG(mode) else 0,
+            device=status.st_rdev,
+            points_to=os.readlink(at) if stat.S_ISLNK(mode) else b"",
+            same_as=() if first == path else first,
+            attributes=_attributes(at),
+            times=(_clamped(status.st_atime_ns), _clamped(status.st_mtime_ns)),
+        )
+
+    def _data(self, fd: int, size: int, grain: int) -> Iterator[Piece]:
+        entry, offset, checksum, done = msgspec.structs.astuple(self._mark)
+        done -= offset
+        while offset < size:
+            if (start := direct_io.next_data(fd, offset, size)) < size:
+                # Chunks lie on a fixed grid, so that runs are cut alike whatever the holes.
+                start -= start % CHUNK_BYTES
+                chunk = next(self._buffers)[: min(CHUNK_BYTES, size - start)]
+                if os.preadv(fd, [chunk], start) != len(chunk):
+                    raise OSError(errno.EIO, f"The data ends before byte {start + len(chunk)}")
+                for first, last in direct_io.nonzero_runs(chunk, grain):
+                    run = Data(start + first, chunk[first:last])
+                    checksum = run.added_to(checksum)
+                    yield run
+            offset = min(start + CHUNK_BYTES, size)
+            self._mark = Mark(entry, offset, checksum, done + offset)
+            yield self._mark
+        yield self._mark
+
+
+def within(directory: int, name: bytes) -> bytes:
+    """A path to a name in an open directory, for the calls that take no descriptor."""
+    return b"/proc/self/fd/%d/%s" % (directory, name)
+
+
+def _clamped(time: int) -> int:
+    return min(max(time, _MIN_TIME), _MAX_TIME)
+
+
+def _attributes(at: bytes) -> tuple[tuple[bytes, bytes], ...]:
+    try:
+        names = os.listxattr(at, follow_symlinks=False)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return ()
+    kept = sorted(os.fsencode(name) for name in names if not name.startswith(_LOCAL_ATTRIBUTES))
+    return tuple((name, os.getxattr(at, name, follow_symlinks=False)) for name in kept)

@@ -1,0 +1,135 @@
+"""The conversation between two agents.
+
+caller:  Hello, in the clear, so that the other knows whose certificate to demand
+both:    TLS
+caller:  Request
+source:  Offer or Refusal; then, if data was asked for, its pieces and End
+"""
+
+import math
+import socket
+import struct
+import time
+from typing import TypeVar
+
+import msgspec
+
+from moorage.api.parameters import SMALLEST_FILESYSTEM
+from moorage.pools.record import Resume, Volume
+from moorage.transfer import read_ahead
+from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave, Mark
+from moorage.util import errors
+from moorage.util.quantity import MAX_BYTES, KiB, human_size
+from moorage.util.text import shorten
+
+FORMAT = 1
+# Of the messages that come before the pieces. Anyone who reaches the port can send the first.
+MAX_OPENING_BYTES = 64 * KiB
+
+_HEADER = struct.Struct("<?QI")  # whether it is data, its offset, its length
+_ERRORS = {
+    kind.__name__: kind
+    for kind in (errors.Busy, errors.Invalid, errors.NotFound, errors.OutOfRange, errors.WrongState)
+}
+
+
+class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    pass
+
+
+class Hello(_Message, frozen=True):
+    format: int
+    node: str
+
+
+class Request(_Message, frozen=True):
+    namespace: str
+    claim: str
+    resume: Resume | None  # None asks only what the source is
+
+
+class Offer(_Message, frozen=True):
+    volume: Volume
+    tree: bool
+    total: int  # bytes, for showing progress
+    # It names these very contents. If the request's differs, the pieces start from the beginning.
+    token: str = ""
+
+    def __post_init__(self) -> None:
+        if not all(0 <= size <= MAX_BYTES for size in (self.volume.size, self.total)):
+            raise ValueError("a size is out of range")
+        if self.volume.filesystem not in (None, *SMALLEST_FILESYSTEM):
+            raise ValueError("the filesystem is unknown")
+
+
+class Refusal(_Message, frozen=True):
+    kind: str
+    message: str
+
+
+class End(_Message, frozen=True):
+    last: Mark
+
+
+Message = Hello | Request | Offer | Refusal | End | Entry | Leave | Mark
+
+_Expected = TypeVar("_Expected")
+
+
+class Link:
+    """Blocking. Raises OSError when the connection fails, and the peer's error when it refuses."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._buffers = read_ahead.buffers(CHUNK_BYTES)
+        self._decoder = msgspec.msgpack.Decoder(Message)
+
+    def send(self, message: Message | Data) -> None:
+        if isinstance(message, Data):
+            self.connection.sendall(_HEADER.pack(True, message.offset, len(message.content)))
+            self.connection.sendall(message.content)
+        else:
+            encoded = msgspec.msgpack.encode(message)
+            if len(encoded) > CHUNK_BYTES:
+                raise errors.OutOfRange(
+                    f"A file's attributes are past the limit of {human_size(CHUNK_BYTES)}. "
+                    "Remove some of its extended attributes."
+                )
+            self.connection.sendall(_HEADER.pack(False, 0, len(encoded)) + encoded)
+
+    def receive(self) -> Message | Data:
+        return self._receive(CHUNK_BYTES, math.inf)
+
+    def _receive(self, limit: int, deadline: float) -> Message | Data:
+        def fill(buffer: bytearray | memoryview) -> memoryview:
+            return self._fill(memoryview(buffer), deadline)
+
+        is_data, offset, length = _HEADER.unpack(fill(bytearray(_HEADER.size)))
+        if length > limit:
+            raise ConnectionError("the peer doesn't speak Moorage's protocol")
+        if is_data:
+            return Data(offset, fill(next(self._buffers)[:length]))
+        try:
+            message: Message = self._decoder.decode(fill(bytearray(length)))
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            raise ConnectionError(f"the peer's message can't be read ({error})") from None
+        if isinstance(message, Refusal):
+            raise _ERRORS.get(message.kind, errors.Unavailable)(shorten(message.message))
+        return message
+
+    def expect(self, kind: type[_Expected]) -> _Expected:
+        """An opening message. The timeout is for all of it, however its bytes are spread."""
+        deadline = time.monotonic() + (self.connection.gettimeout() or math.inf)
+        if not isinstance(message := self._receive(MAX_OPENING_BYTES, deadline), kind):
+            raise ConnectionError(f"the peer sent no {kind.__name__}")
+        return message
+
+    def _fill(self, buffer: memoryview, deadline: float) -> memoryview:
+        done, receive = 0, self.connection.recv_into
+        while done < len(buffer):
+            if time.monotonic() > deadline:
+                raise TimeoutError("the peer is too slow")
+            if not (count := receive(buffer[done:])):
+                raise ConnectionError("the connection was closed")
+            done += count
+        return buffer

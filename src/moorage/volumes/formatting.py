@@ -1,0 +1,100 @@
+"""Readies a volume's filesystem for use. This is the only caller of mkfs."""
+
+import logging
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from moorage.host import block, filesystems, mkfs, mounts
+from moorage.host.files import opened
+from moorage.host.mount_options import READ_ONLY, MountOptions
+from moorage.host.mount_table import MountTable
+from moorage.pools.pool import ServedPool
+from moorage.pools.record import Volume
+from moorage.util.errors import Busy, MoorageError, WrongState
+from moorage.util.quantity import human_size
+
+log = logging.getLogger(__name__)
+
+
+def prepare(pool: ServedPool, volume: Volume, source: Path) -> None:
+    """The record decides, never a probe: a damaged filesystem can look like none at all."""
+    filesystem = None if source.is_dir() else volume.filesystem
+    if filesystem and volume.contents != "formatted":
+        _format(pool, volume, source, filesystem)
+        return
+    if not volume.delivered:
+        volume = pool.save(replace(volume, delivered=True))
+    if filesystem and volume.outgrown and _grew_unmounted(volume, source, filesystem):
+        pool.save(replace(volume, outgrown=False))
+
+
+def mount_options(volume: Volume, given: MountOptions) -> MountOptions:
+    if volume.filesystem == "xfs" and volume.source:  # it has its source's UUID
+        return MountOptions(given.attributes, (*given.filesystem, "nouuid"))
+    return given
+
+
+def grow_mounted(pool: ServedPool, volume: Volume, device: Path) -> None:
+    if not volume.filesystem or not volume.outgrown:
+        return
+    roots = [m for m in MountTable.read().roots_of(device) if not m.attributes & READ_ONLY]
+    if not roots or not filesystems.grows_while_mounted(volume.filesystem):
+        reason = (
+            "the kernel grows a mounted ext4 only with CAP_SYS_RESOURCE, which Moorage lacks here"
+            if roots
+            else "it is mounted read-only"
+        )
+        raise WrongState(
+            f"The filesystem of volume {volume.name} can't grow now, because {reason}. "
+            f"It grows to {human_size(volume.size)} when it is next mounted: restart its pods."
+        )
+    with pool.frozen(volume) as freeze:  # only trying to freeze it can tell
+        if freeze and not freeze.ours:  # growing would wait for the thaw, and can't be stopped
+            raise Busy(
+                f"The filesystem of volume {volume.name} is frozen, as by a backup hook's "
+                "`fsfreeze`. It grows once it has been thawed."
+            )
+    with opened(roots[0].point, os.O_RDONLY | os.O_DIRECTORY) as root:
+        filesystems.grow(root, volume.filesystem, block.size_of(device))
+    if volume.filesystem == "xfs":
+        # A freeze writes the new size in place. While only the log has it, a second growth and
+        # a crash can leave a log that the kernel refuses to replay, and so no way to mount.
+        with pool.frozen(volume):
+            pass
+    pool.save(replace(volume, outgrown=False))
+
+
+def _format(pool: ServedPool, volume: Volume, device: Path, filesystem: str) -> None:
+    blank = volume.contents == "blank"
+    if blank and not mkfs.looks_blank(device):
+        raise WrongState(
+            f"Volume {volume.name} was never formatted by Moorage, yet it holds data. "
+            "It is left as it is. Copy the data off, or delete the claim."
+        )
+    volume = pool.save(replace(volume, contents="formatting", delivered=True, outgrown=False))
+    mkfs.make_filesystem(device, filesystem, zeroed=blank)
+    # Killed before this line, we format again; nothing was mounted, so nothing is lost.
+    pool.storage.attach(pool.save(replace(volume, contents="formatted")))
+
+
+def _grew_unmounted(volume: Volume, device: Path, filesystem: str) -> bool:
+    """By the kernel wherever it agrees to, because its way is journalled.
+
+    A filesystem that can't grow is still worth mounting, unless resize2fs left it half changed.
+    """
+    try:
+        if filesystems.grows_while_mounted(filesystem):
+            options = mount_options(volume, MountOptions())
+            with mounts.privately(device, filesystem, options) as root:
+                filesystems.grow(root, filesystem, block.size_of(device))
+            return True
+        if block.signature(device) != filesystem:  # e2fsck might try to mend it
+            return False
+        filesystems.check_ext4(device, force=True)
+    except (MoorageError, OSError) as error:
+        log.warning("The filesystem of volume %s stays at its size. %s", volume.name, error)
+        return False
+    filesystems.grow_checked_ext4(device)
+    return True

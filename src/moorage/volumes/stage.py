@@ -1,0 +1,178 @@
+"""Stages and publishes volumes of any kind of pool. The kernel says what is mounted."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorage.host import block, filesystems, loop, mounts
+from moorage.host.mount_options import READ_ONLY, MountOptions
+from moorage.host.mount_table import Mount, MountTable
+from moorage.pools.pool import ServedPool
+from moorage.pools.record import Volume
+from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
+from moorage.volumes import formatting, fsck, unstage
+from moorage.volumes.mount_points import STAGED_DEVICE, make_mount_point, remove_mount_point
+
+
+@dataclass(frozen=True)
+class Access:
+    """How a caller wants to use a volume."""
+
+    block: bool
+    filesystem: str | None  # None leaves the choice open
+    options: MountOptions
+    read_only: bool
+    exclusive: bool
+
+    def check(self, volume: Volume) -> None:
+        if self.block != (volume.filesystem is None):
+            mode = "Filesystem" if volume.filesystem else "Block"
+            raise Invalid(f"Volume {volume.name} was made as {mode}. Set volumeMode to {mode}.")
+        # A copy keeps its source's filesystem, whichever its class names.
+        if self.filesystem not in (None, volume.filesystem) and not volume.source:
+            raise Invalid(
+                f"Volume {volume.name} holds {volume.filesystem}, not {self.filesystem}, and is "
+                f"never formatted again. Set fsType to {volume.filesystem}."
+            )
+
+
+class Mounter:
+    """One volume's mounts, for the length of one operation."""
+
+    def __init__(self, pool: ServedPool, volume: Volume) -> None:
+        self._pool, self._volume = pool, volume
+        self._block = volume.filesystem is None
+        self._look()
+
+    def stage(self, staging: Path, access: Access) -> None:
+        access.check(self._volume)
+        target, options = self._staged_at(staging), access.options
+        if options.filesystem and self._pool.storage.holds_directories:
+            raise Invalid(
+                f"Volume {self._volume.name} is a directory, so {options.filesystem[0]!r} can't "
+                "apply to it alone. Remove it from mountOptions, and set it on the pool's mount."
+            )
+        if self._already_mounted(target, options.attributes):
+            return
+        self._require_no_mounts("staged again")
+        with self._undone_on_failure(target if self._block else None):
+            make_mount_point(target, file=self._block)
+            source = self._pool.storage.attach(self._volume)
+            if self._volume.filesystem and not source.is_dir():
+                self._mount_filesystem(source, target, self._volume.filesystem, options)
+            else:
+                formatting.prepare(self._pool, self._volume, source)
+                mounts.bind(source, target, options.attributes)
+
+    def publish(self, staging: Path, target: Path, access: Access, *, read_only: bool) -> None:
+        access.check(self._volume)
+        source = self._staged_at(staging)
+        staged = self._table.at(source)
+        if staged is None or staged not in self._mounts or self._source is None:
+            raise WrongState(f"Volume {self._volume.name} is not staged at {staging}.")
+        read_only = read_only or access.read_only or bool(staged.attributes & READ_ONLY)
+        attributes = access.options.attributes | (READ_ONLY if read_only else 0)
+        if self._already_mounted(target, attributes):
+            return
+        if access.exclusive:
+            self._require_no_mounts("given to a second pod under ReadWriteOncePod", besides=staged)
+        with self._undone_on_failure(target):
+            make_mount_point(target, file=self._block)
+            if self._block and read_only:
+                # A read-only mount doesn't stop writes to a device node. A read-only device does.
+                source = loop.ensure_attached(self._source, read_only=True)
+                loop.follow_growth(source)
+            mounts.bind(source, target, attributes)
+
+    def expand(self) -> None:
+        """Let the volume's users see the size that its pool has given it."""
+        source = self._pool.storage.attach(self._volume)
+        if self._read_only_view:
+            loop.follow_growth(self._read_only_view)
+        if not source.is_dir():
+            formatting.grow_mounted(self._pool, self._volume, source)
+
+    def release(self) -> None:
+        """Make sure that nothing is using the volume, so that it can be deleted."""
+        self._require_no_mounts("deleted")
+        if not self._detach_if_unused():
+            raise WrongState(f"Volume {self._volume.name} can't be deleted: something has it open.")
+
+    def require_mounted(self, path: Path) -> None:
+        places = (path, self._staged_at(path))
+        if not any(self._table.at(place) in self._mounts for place in places):
+            raise NotFound(f"Volume {self._volume.name} is not mounted at {path}.")
+
+    def _mount_filesystem(
+        self, device: Path, target: Path, filesystem: str, given: MountOptions
+    ) -> None:
+        pool, volume = self._pool, self._volume
+        options = formatting.mount_options(volume, given)
+        if volume.contents == "formatted" and block.is_held(device):
+            # Unmounted while frozen, a filesystem lives on, and a new mount finds it as it was.
+            with mounts.privately(device, filesystem, options) as root:
+                filesystems.thaw(f"/proc/self/fd/{root}")
+        if volume.contents == "formatted" and not options.read_only and not block.is_held(device):
+            fsck.preen(pool, volume, device)
+        formatting.prepare(pool, volume, device)
+        try:
+            mounts.mount(device, target, filesystem, options)
+        except mounts.Unmountable as error:
+            raise fsck.damaged(pool, volume, f"Volume {volume.name}: {error}") from None
+        pool.damaged.pop(volume.name, None)
+
+    def _look(self) -> None:
+        self._source = self._pool.storage.attached(self._volume)
+        view = loop.find(self._source) if self._source and self._block else None
+        self._read_only_view = view.path if view else None
+        self._table = MountTable.read()
+        sources = filter(None, (self._source, self._read_only_view))
+        self._mounts = [mount for source in sources for mount in self._table.of(source)]
+
+    def _staged_at(self, staging: Path) -> Path:
+        return staging / STAGED_DEVICE if self._block else staging
+
+    def _already_mounted(self, target: Path, attributes: int) -> bool:
+        mount = self._table.at(target)
+        if mount is None:
+            return False
+        if mount not in self._mounts:
+            raise Conflict(
+                f"Something other than volume {self._volume.name} is mounted at {target}."
+            )
+        if mount.attributes & (attributes | READ_ONLY) != attributes:
+            raise Conflict(f"{target} is mounted already, with other options: {mount.flags}.")
+        return True
+
+    def _require_no_mounts(self, action: str, besides: Mount | None = None) -> None:
+        allowed = self._table.covered_by(besides) if besides else None
+        for mount in self._mounts:
+            if self._table.covered_by(mount) != allowed:
+                raise WrongState(
+                    f"Volume {self._volume.name} can't be {action}: it is in use at {mount.point}."
+                )
+
+    def _detach_if_unused(self) -> bool:
+        # A bind mount doesn't hold a device open. Detached, its number would go to another volume.
+        if self._mounts or (self._read_only_view and not loop.detach(self._read_only_view)):
+            return False
+        if self._source is None and not unstage.release_loop_devices(self._volume.name):
+            return False  # its image was removed while it was attached
+        return self._pool.storage.detach(self._volume)
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self, mount_point: Path | None) -> Iterator[None]:
+        """After an error kubelet assumes that there is nothing to clean up."""
+        made_here = mount_point if mount_point and not os.path.lexists(mount_point) else None
+        try:
+            yield
+        except Exception as error:
+            if made_here:
+                remove_mount_point(made_here)
+            unstage.release_loop_devices(self._volume.name)  # first, since the pool may be dead
+            if not isinstance(error, fsck.Damaged):  # whose steps name the volume's device
+                self._look()
+                self._detach_if_unused()
+            raise

@@ -1,0 +1,189 @@
+"""Unpublishes and unstages by the kernel's view alone, so that pods can leave a sick pool."""
+
+import asyncio
+import contextlib
+import errno
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from moorage.api.names import name_in
+from moorage.backends import devices
+from moorage.backends.disk import disk_label
+from moorage.host import filesystems, loop, mounts, partitions
+from moorage.host.block import Device
+from moorage.host.mount_table import Mount, MountTable
+from moorage.pools.manager import Store
+from moorage.pools.record import MAX_RECORD_BYTES, STORED_NAME
+from moorage.util.errors import NotFound, WrongState
+from moorage.volumes.mount_points import STAGED_DEVICE, remove_mount_point
+
+# Not a pool's threads, which may all be stuck. An unmount of a dead disk keeps one of these.
+_MAX_THREADS = 256
+
+
+class _KubeletNote(msgspec.Struct, rename="camel"):
+    volume_handle: str
+
+
+class Unmounts:
+    def __init__(self, store: Store, kubelet_dir: Path) -> None:
+        self._store, self._kubelet_dir = store, kubelet_dir.resolve()
+        self._threads = ThreadPoolExecutor(_MAX_THREADS, "unmount")
+
+    async def unpublish(self, volume_id: str, target: Path) -> None:
+        """Without the volume's lock, which an operation on a stuck disk may be holding."""
+        unmounter = self._unmounter(volume_id)
+        await self._run(lambda: unmounter.unpublish(target))
+
+    async def unstage(self, volume_id: str, staging: Path) -> None:
+        unmounter = self._unmounter(volume_id)
+        await self._store.exclusively(
+            name_in(volume_id), lambda: self._run(lambda: unmounter.unstage(staging))
+        )
+
+    async def thaw(self, volume_id: str) -> None:
+        await self._run(self._unmounter(volume_id).thaw)
+
+    def _unmounter(self, volume_id: str) -> "_Unmounter":
+        if not STORED_NAME.fullmatch(name_in(volume_id)):
+            raise NotFound(f"{volume_id[:128]!r} is not the ID of a Moorage volume.")
+        return _Unmounter(volume_id, self._kubelet_dir, self._store.may_have(name_in(volume_id)))
+
+    async def _run(self, work: Callable[[], None]) -> None:
+        await asyncio.wrap_future(self._threads.submit(work))
+
+
+class _Unmounter:
+    """One volume's mounts, for the length of one operation. It reads no record."""
+
+    def __init__(self, volume_id: str, kubelet_dir: Path, may_exist: bool) -> None:
+        self._id, self._name = volume_id, name_in(volume_id)
+        self._kubelet_dir, self._may_exist = kubelet_dir, may_exist
+
+    def unpublish(self, target: Path) -> None:
+        self._require_known(target)
+        table = MountTable.read()
+        if (mount := self._own_mount(table, target)) and _is_oldest_pods(table, mount):
+            _thaw(mount)
+        self._unmount(target)
+        remove_mount_point(target)
+
+    def unstage(self, staging: Path) -> None:
+        table = MountTable.read()
+        raw = not table.at(staging)
+        target, device = staging / STAGED_DEVICE if raw else staging, None
+        self._require_known(target)
+        if staged := self._own_mount(table, target):
+            device = _device_of(staged)
+            self._require_only(table, staged, device if raw else None)
+            _thaw(staged)  # or it would stay frozen, with no mount left to thaw it through
+            self._unmount(target)
+        if raw:
+            remove_mount_point(target)
+        if device and _release_view(device) and device.disk:
+            with contextlib.suppress(OSError):  # its disk may be gone
+                partitions.hide(device.disk, disk_label.DATA_NUMBER)
+        release_loop_devices(self._name)
+
+    def thaw(self) -> None:
+        for mount in MountTable.read():
+            if self._kubelet_made(Path(mount.point)):
+                _thaw(mount)
+                return
+
+    def _require_known(self, path: Path) -> None:
+        if not (self._may_exist or self._kubelet_made(path) or MountTable.read().at(path)):
+            raise NotFound(f"This node has no volume {self._id}.")
+
+    def _own_mount(self, table: MountTable, path: Path) -> Mount | None:
+        mount = table.at(path)
+        if mount and not self._is_own(mount):
+            raise NotFound(f"What is mounted at {path} is not volume {self._name}.")
+        return mount
+
+    def _is_own(self, mount: Mount) -> bool:
+        if self._kubelet_made(Path(mount.point)):
+            return True
+        if mount.shows.path.removesuffix("//deleted").endswith(f"/volumes/{self._name}/data"):
+            return True
+        device = _device_of(mount)
+        return bool(device and devices.volume_name(device) == self._name)
+
+    def _kubelet_made(self, path: Path) -> bool:
+        """Whether kubelet made this path for the volume: the only proof once a disk is dead."""
+        if not path.is_relative_to(self._kubelet_dir):
+            return False
+        if {self._name, hashlib.sha256(self._id.encode()).hexdigest()} & set(path.parts):
+            return True
+        # A PV may have any name. Kubelet then has the handle in a file beside its mounts.
+        inside = path.relative_to(self._kubelet_dir).parts
+        if inside[:1] == ("pods",):
+            note = Path(*inside[:5], "vol_data.json")
+        elif inside[3:4] == ("volumeDevices",):
+            note = Path(*inside[:4], *inside[5:6], "data/vol_data.json")
+        else:
+            return False
+        with contextlib.suppress(OSError, ValueError), open(self._kubelet_dir / note, "rb") as file:
+            content = file.read(MAX_RECORD_BYTES)
+            return msgspec.json.decode(content, type=_KubeletNote).volume_handle == self._id
+        return False
+
+    def _require_only(self, table: MountTable, staged: Mount, raw: Device | None) -> None:
+        others = table.showing(staged)
+        if raw and (view := loop.find(raw.path)):
+            others += table.of(view.path)
+        for mount in others:
+            if table.covered_by(mount) != table.covered_by(staged):
+                raise WrongState(
+                    f"Volume {self._name} can't be unstaged: it is in use at {mount.point}."
+                )
+
+    def _unmount(self, target: Path) -> None:
+        while self._own_mount(MountTable.read(), target):
+            mounts.unmount(target)
+
+
+def release_loop_devices(name: str) -> bool:
+    """Detach those on the volume's image, even one that is gone. False if one is still in use."""
+    released = True
+    for device in loop.on_files_named(f"{name}.img"):
+        # A bind mount doesn't hold a device open. Detached, its number would go to another volume.
+        unused = not MountTable.read().of(device) and _release_view(Device(device.name))
+        released &= unused and loop.detach_own(device)
+    return released
+
+
+def _release_view(device: Device) -> bool:
+    """Detach the read-only loop device that a raw volume's readers are given."""
+    view = loop.find(device.path)
+    return view is None or (not MountTable.read().of(view.path) and loop.detach(view.path))
+
+
+def _device_of(mount: Mount) -> Device | None:
+    """The device that a mount is of, or whose whole filesystem it shows."""
+    if mount.fstype in ("devtmpfs", "tmpfs"):
+        return Device.at(mount.point)
+    if mount.shows.path != "/":
+        return None
+    # btrfs shows a made-up device number.
+    return Device.numbered(mount.shows.filesystem) or Device.at(mount.source)
+
+
+def _is_oldest_pods(table: MountTable, published: Mount) -> bool:
+    """A freeze is taken to be the oldest pod's, so that a visitor's leaving doesn't end it."""
+    places = list(dict.fromkeys(map(table.covered_by, table.sharing_root(published))))
+    return table.covered_by(published) in places[:2]  # the first is where it is staged
+
+
+def _thaw(mount: Mount) -> None:
+    try:
+        filesystems.thaw(mount.point)
+    except (OSError, filesystems.StillFrozen) as error:
+        # A raw volume has nothing to thaw, and a filesystem that has failed can't be opened.
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if getattr(cause, "errno", None) not in (errno.ENOTDIR, errno.ENOENT, errno.EIO):
+            raise

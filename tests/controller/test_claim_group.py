@@ -1,0 +1,178 @@
+"""How a pod's claims that others bind or fill count in its placement."""
+
+import asyncio
+import json
+
+import pytest
+
+from moorage.api import names
+from moorage.controller.caches import MoorageView
+from moorage.controller.placement.claim_group import gather, target_of
+from moorage.controller.placement.extender import Extender
+from moorage.controller.placement.planner import Planner
+from moorage.controller.placement.stranding import stranding
+from moorage.kube.admission import Admission, Need
+from moorage.kube.core import Node, Pod
+from moorage.kube.node_storage import NodeStorage
+from moorage.kube.storage import NO_PROVISIONER, Claim, PersistentVolume, StorageClass
+from moorage.util.quantity import MiB
+from tests.support.objects import make
+
+FREE = {"small": 600 * MiB, "exact": 800 * MiB, "large": 2000 * MiB}
+POPULATED = {"dataSourceRef": {"apiGroup": "example.com", "kind": "Archive", "name": "it"}}
+
+
+class Listing:
+    """An API that can only list what it was given."""
+
+    def __init__(self, objects):
+        self._objects = objects
+
+    async def list(self, kind, selector):
+        return [one for one in self._objects if isinstance(one, kind)], "1"
+
+
+def storage_class(name, provisioner, mode="WaitForFirstConsumer", **fields):
+    return make(StorageClass, name, provisioner=provisioner, volumeBindingMode=mode, **fields)
+
+
+def claim(name, class_name="own", metadata=(), **spec):
+    spec |= {"storageClassName": class_name, "resources": {"requests": {"storage": "400Mi"}}}
+    return make(Claim, name, metadata, spec={"accessModes": ["ReadWriteOnce"], **spec})
+
+
+def volume(node, class_name="local", phase="Available", metadata=(), **spec):
+    term = {"matchExpressions": [{"key": "name", "operator": "In", "values": [node]}]}
+    usual = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "400Mi"}}
+    spec |= {"storageClassName": class_name}
+    spec |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+    return make(PersistentVolume, node, metadata, spec=usual | spec, status={"phase": phase})
+
+
+def pod_spec(objects):
+    used = [one.name for one in objects if isinstance(one, Claim) and not one.prime_for]
+    return {"volumes": [{"name": n, "persistentVolumeClaim": {"claimName": n}} for n in used]}
+
+
+def plan(*objects):
+    """A planner, and the party of a pod that has all of these claims but the prime ones."""
+    pod = make(Pod, spec=pod_spec(objects))
+    zone = [{"matchLabelExpressions": [{"key": "name", "values": ["exact"]}]}]
+    known = [pod, *objects, storage_class("own", names.DRIVER)]
+    known += [storage_class("local", NO_PROVISIONER)]
+    known += [storage_class("zonal", "other.example.com", allowedTopologies=zone)]
+    known += [storage_class("prompt", names.DRIVER, "Immediate")]
+    for node, free in FREE.items():
+        pool = dict.fromkeys(("totalBytes", "freeBytes", "maxVolumeBytes"), free)
+        pool |= {"name": "default", "type": "file", "healthy": True}
+        known += [make(Node, node, {"labels": {"name": node}})]
+        known += [make(NodeStorage, node, status={"pools": [pool]})]
+    view = MoorageView(Listing(known))
+    for informer in view.informers:
+        asyncio.run(informer.fill())
+    return Planner(view), gather(view, pod, pod.claim_keys())
+
+
+def nodes_for(*objects):
+    planner, party = plan(*objects)
+    return set(planner.candidates(party, {}))
+
+
+def ask(verb, objects, **arguments):
+    extender = Extender("spread")
+    extender.planner, _ = plan(*objects)
+    body = {"Pod": {"metadata": {"name": "it"}, "spec": pod_spec(objects)}, **arguments}
+    return json.loads(asyncio.run(getattr(extender, verb)(json.dumps(body).encode())).body)
+
+
+@pytest.mark.parametrize(
+    "unsuitable",
+    [
+        {"capacity": {"storage": "399Mi"}},
+        {"volumeMode": "Block"},
+        {"accessModes": ["ReadOnlyMany"]},
+        {"class_name": "other"},
+        {"phase": "Released"},
+        {"claimRef": {"name": "another"}},
+        {"metadata": {"labels": {"worn": "yes"}}},
+    ],
+)
+def test_a_static_claim_needs_a_pv_that_matches(unsuitable):
+    selector = {"matchExpressions": [{"key": "worn", "operator": "DoesNotExist"}]}
+    claims = claim("a"), claim("static", "local", selector=selector)
+    assert nodes_for(*claims, volume("small"), volume("large", **unsuitable)) == {"small"}
+
+
+def test_two_static_claims_need_two_pvs():
+    assert not nodes_for(claim("a"), claim("x", "local"), claim("y", "local"), volume("large"))
+
+
+@pytest.mark.parametrize("uid", ["", "uid-static"])
+def test_a_pv_that_names_the_claim_decides_the_node(uid):
+    named = volume("exact", claimRef={"name": "static", "uid": uid})
+    assert nodes_for(claim("a"), claim("static", "local"), named, volume("large")) == {"exact"}
+
+
+def test_a_static_pv_of_our_class_takes_no_room_unless_the_claim_selects_the_node():
+    assert "small" in nodes_for(claim("a"), claim("b"), volume("small", "own"))
+    selected = {"annotations": {names.SELECTED_NODE: "small"}}
+    claims = (claim(name, metadata=selected) for name in "ab")
+    assert "small" not in nodes_for(*claims, volume("small", "own"))
+
+
+def test_a_claim_of_our_class_with_a_selector_takes_only_an_existing_pv():
+    claims = claim("a", volumeMode="Block"), claim("b", selector={})
+    assert nodes_for(*claims, volume("small", "own")) == {"small"}
+
+
+def test_another_drivers_claim_keeps_to_its_topology_or_is_waited_for():
+    assert nodes_for(claim("a"), claim("other", "zonal")) == {"exact"}
+    assert plan(claim("a", "prompt"), claim("other", ""))[1].awaited == ["other"]
+
+
+def test_a_populated_claim_counts_once_at_every_stage():
+    need = Need("default", 400 * MiB, "ext4")
+    admitted = {names.ADMISSION: Admission(1, "uid-prime-uid-filled", "exact", need).encode()}
+    waiting, charged = (
+        claim("prime-uid-filled", metadata={"annotations": notes}) for notes in ({}, admitted)
+    )
+    claims = claim("a"), claim("filled", **POPULATED)
+    assert nodes_for(*claims) == nodes_for(*claims, waiting) == {"exact", "large"}
+    assert "exact" in nodes_for(*claims, charged)
+
+
+def test_a_populated_claim_can_be_steered_until_its_prime_claim_selects_a_node():
+    selected = {"annotations": {names.SELECTED_NODE: "small"}}
+    claims = claim("a"), claim("filled", metadata=selected, **POPULATED)
+    assert nodes_for(*claims) == {"exact", "large"}
+    planner, party = plan(*claims, claim("prime-uid-filled", metadata=selected))
+    assert not party.movable
+    assert "tied to small by filled" in stranding(planner, party).reason
+
+
+def test_an_immediate_prime_claim_goes_where_the_rest_of_the_pod_fits():
+    prime = claim("prime-uid-filled", "prompt")
+    planner, _ = plan(claim("a"), claim("filled", "prompt", **POPULATED), prime)
+    party = gather(planner.view, None, [prime.key])
+    party.target = target_of(planner.view, party)
+    assert set(planner.candidates(party, {})) == {"exact", "large"}
+
+
+def test_the_extender_sums_a_pod_that_has_only_populated_claims():
+    claims = [claim(name, **POPULATED) for name in "ab"]
+    assert ask("filter", claims, NodeNames=list(FREE))["NodeNames"] == ["exact", "large"]
+
+
+def test_the_extender_lets_no_static_claim_bind_while_another_claim_cannot_be_made():
+    clone = claim("a", dataSource={"kind": "PersistentVolumeClaim", "name": "absent"})
+    answer = ask("filter", [clone, claim("x", "local"), volume("small")], NodeNames=["small"])
+    assert "absent doesn't exist" in answer["FailedAndUnresolvableNodes"]["small"]
+
+
+def test_the_extender_allows_evictions_only_where_the_sum_fits():
+    brief = {"Pods": [{"UID": "victim"}], "NumPDBViolations": 1}
+    whole = {"Pods": [{"metadata": {"uid": "victim"}}], "NumPDBViolations": 1}
+    for field, victims in [("NodeNameToMetaVictims", brief), ("NodeNameToVictims", whole)]:
+        asked = {field: dict.fromkeys(("small", "large"), victims)}
+        answer = ask("preempt", [claim("a"), claim("b")], **asked)
+        assert answer == {"NodeNameToMetaVictims": {"large": brief}}

@@ -1,0 +1,259 @@
+"""What is struck. `run` makes the CSI calls, and is repeated until they succeed."""
+
+import os
+import uuid
+
+from moorage.host import filesystems
+from tests.faults.rig import SIZE
+from tests.support import disks
+
+
+class Operation:
+    subject = ""  # the name of what it makes or deletes
+
+    def __init__(self, rig):
+        self.rig, self.driver, self.tenant = rig, rig.driver, rig.tenant
+
+    @staticmethod
+    def applies(kind):
+        return True
+
+    def prepare(self):
+        self.claim = str(uuid.uuid4())
+        self.subject = f"pvc-{self.claim}"
+
+    def check(self):
+        pass
+
+    def undo(self):
+        self.volume.delete()
+
+    def close(self):
+        pass
+
+    def new_volume(self, kind="ext4", source=None):
+        return self.driver.create(SIZE, kind, self.subject, source=source)
+
+    def check_note(self, volume, note):
+        assert (volume.stage().staging / "note").read_bytes() == note
+        volume.unstage()
+
+
+class _OnRawBytes(Operation):
+    """Each volume is soiled, so that the next one in its place would show it."""
+
+    def new_volume(self):
+        return super().new_volume("ext4" if self.rig.kind.directories else "block")
+
+    def require_blank_then_soil(self, volume):
+        with volume.mounted() as path:
+            if path.is_dir():
+                assert not any(path.iterdir())
+                disks.write_durably(path / "secret", b"secret")
+            else:
+                assert path.read_bytes() == bytes(volume.size)
+                for offset in (0, volume.size - 6):
+                    disks.write_durably(path, b"secret", "r+b", offset)
+
+
+class Create(_OnRawBytes):
+    def run(self):
+        self.volume = self.new_volume()
+
+    def check(self):
+        self.require_blank_then_soil(self.volume)
+
+
+class Delete(_OnRawBytes):
+    def prepare(self):
+        super().prepare()
+        self.volume = self.new_volume()
+        self.require_blank_then_soil(self.volume)
+
+    def run(self):
+        self.volume.delete()
+
+    def undo(self):
+        pass
+
+
+class Stage(Operation):
+    """The first, which formats."""
+
+    def prepare(self):
+        super().prepare()
+        self.volume = self.new_volume()
+
+    def run(self):
+        self.rig.write_note(self.volume.stage())
+
+    def check(self):
+        self.check_note(self.volume, self.volume.note)
+        (stored,) = (one for one in self.driver.pool().volumes if one.name == self.subject)
+        assert stored.delivered
+
+
+class Publish(Operation):
+    def run(self):
+        self.tenant.publish("reader", readonly=True)
+
+    def check(self):
+        path = self.tenant.publish("reader", readonly=True)
+        assert (path / "note").read_bytes() == self.tenant.note
+        assert os.statvfs(path).f_flag & os.ST_RDONLY
+
+    def undo(self):
+        self.tenant.unpublish("reader")
+
+
+class _OnUsedVolume(Operation):
+    def prepare(self):
+        super().prepare()
+        self.volume = self.new_volume().stage()
+        self.volume.publish()
+        self.rig.write_note(self.volume)
+
+
+class Unmount(_OnUsedVolume):
+    def run(self):
+        self.volume.unpublish()
+        self.volume.unstage()
+
+    def check(self):
+        assert not disks.mounts_under(self.volume.directory)
+        self.check_note(self.volume, self.volume.note)
+
+
+class Resize(_OnUsedVolume):
+    """Of a volume in use. Where the kernel won't grow a mounted ext4, the next stage does."""
+
+    @staticmethod
+    def applies(kind):
+        return kind.grows
+
+    def run(self):
+        reply = self.volume.grow(2 * SIZE)
+        if reply.node_expansion_required and filesystems.grows_while_mounted("ext4"):
+            self.volume.stage().publish()
+            self.volume.grow_on_node()
+
+    def check(self):
+        self.volume.unpublish()
+        self.volume.unstage()
+        self.check_note(self.volume, self.volume.note)
+        with self.volume.mounted():
+            assert self.volume.stats()[0].total > SIZE
+
+
+class ResizeXfs(_OnUsedVolume):
+    """Of a volume in use, which is frozen for a moment. At 300Mi, it is too slow in the guest."""
+
+    @staticmethod
+    def applies(kind):
+        return StageGrown.applies(kind) and not kind.in_guest
+
+    def new_volume(self):
+        volume = super().new_volume("xfs")
+        self.size = volume.size + 2 * SIZE
+        return volume
+
+    def run(self):
+        self.volume.grow(self.size)
+        self.volume.stage().publish()
+        self.volume.grow_on_node()
+
+    def check(self):
+        assert not disks.is_frozen(self.volume.stage().staging)
+        self.volume.unpublish()
+        self.volume.unstage()
+        self.check_note(self.volume, self.volume.note)
+        with self.volume.mounted() as path:
+            assert f" blocks={self.size // 4096}," in disks.run("xfs_info", path)
+
+
+class StageGrown(Operation):
+    """Of a volume that was resized while no pod had it."""
+
+    @staticmethod
+    def applies(kind):
+        return kind.grows and not kind.directories
+
+    def prepare(self):
+        super().prepare()
+        self.volume = self.new_volume().stage()
+        self.rig.write_note(self.volume)
+        self.volume.unstage()
+        self.volume.grow(2 * SIZE)
+
+    def run(self):
+        self.volume.stage()
+
+    def check(self):
+        # A filesystem that can't grow is mounted all the same, and grows the next time.
+        self.check_note(self.volume, self.volume.note)
+        assert disks.filesystem_size(self.volume.stage().staging) > SIZE
+        self.volume.unstage()
+
+
+class Snapshot(Operation):
+    @staticmethod
+    def applies(kind):
+        return kind.snapshots
+
+    def prepare(self):
+        super().prepare()
+        self.possible = {self.tenant.note}
+
+    def run(self):
+        self.possible.add(self.tenant.note)  # a repeated call may find the first one's snapshot
+        self.snapshot = self.tenant.snapshot(self.subject)
+
+    def check(self):
+        restored = self.driver.create(SIZE, source=self.snapshot)
+        assert (restored.stage().staging / "note").read_bytes() in self.possible
+        restored.unstage()
+        restored.delete()
+
+    def undo(self):
+        self.driver.delete_snapshot(self.snapshot)
+
+
+class Restore(Operation):
+    """From a snapshot. Where the pool has none, it clones a volume that is not in use."""
+
+    def __init__(self, rig):
+        super().__init__(rig)
+        if rig.kind.snapshots:
+            self.source, self.note = self.tenant.snapshot(), self.tenant.note
+        else:
+            self.source = self.driver.create(SIZE).stage()
+            rig.write_note(self.source)
+            self.source.unstage()
+            self.note = self.source.note
+
+    def run(self):
+        self.volume = self.new_volume(source=self.source)
+
+    def check(self):
+        self.check_note(self.volume, self.note)
+
+    def close(self):
+        if self.rig.kind.snapshots:
+            self.driver.delete_snapshot(self.source)
+        else:
+            self.source.delete()
+
+
+class Copy(Restore):
+    """The driver is both ends of the link."""
+
+    def run(self):
+        self.volume = self.driver.copy_from(
+            self.driver, self.source, SIZE, "ext4", claim=self.claim
+        )
+
+
+ALL = (
+    *(Create, Stage, Publish, Unmount, Snapshot, Restore, Copy),
+    *(Resize, StageGrown, Delete, ResizeXfs),
+)

@@ -1,0 +1,27 @@
+"""A pool's upkeep outlives any error, and shows it as the pool's health."""
+
+import asyncio
+
+from moorage.pools import pools_file
+from moorage.pools.manager import Store
+from moorage.pools.pool import ServedPool
+from tests.support.waiting import until
+
+
+def test_an_unforeseen_error_makes_the_pool_unhealthy_until_it_passes(tmp_path, monkeypatch):
+    def fail(pool):
+        raise RuntimeError("nobody thought of this")
+
+    async def story():
+        store = Store(tmp_path / "kubelet")
+        specs = pools_file.parse(f"pools: [{{name: a, type: file, path: {tmp_path}/a}}]".encode())
+        with monkeypatch.context() as patch:
+            patch.setattr(ServedPool, "close", fail)  # the first step of opening it
+            await store.configure(specs, {})
+            (worker,) = store.workers
+            assert worker.pool.status.message == "nobody thought of this"
+        await asyncio.to_thread(until, lambda: worker.pool.status.healthy)
+        await store.configure([], {})
+        await asyncio.to_thread(until, lambda: not store.workers)
+
+    asyncio.run(story())

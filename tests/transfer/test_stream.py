@@ -1,0 +1,106 @@
+import itertools
+import os
+import stat
+
+import pytest
+
+from moorage.transfer.stream import Data, Entry, Leave, Mark, Reader
+from moorage.transfer.writers import writing
+from moorage.util.errors import Invalid
+from moorage.util.quantity import MiB
+from tests.support import trees
+
+ROOT = Entry(b".", stat.S_IFDIR | 0o755, 0, 0)
+
+
+def stream(source, target, since, most_marks=None):
+    """Returns the last mark that was reached."""
+    marks = 0
+    with writing(target, 0, since, tree=True) as writer:
+        for piece in Reader(since).tree(source):
+            if not isinstance(piece, Mark):
+                writer.write(piece)
+            elif (marks := marks + 1) == most_marks:
+                return piece
+            else:
+                since = piece
+    return since
+
+
+def last_mark(pieces):
+    return [piece for piece in pieces if isinstance(piece, Mark)][-1]
+
+
+def test_a_tree_that_is_cut_off_at_any_mark_resumes_to_the_same_copy(tmp_path):
+    source = tmp_path / "source"
+    source.mkdir()
+    trees.plant(source)
+    whole = last_mark(Reader(Mark()).tree(source))
+    for cut in itertools.count(1):
+        target = tmp_path / str(cut)
+        target.mkdir()
+        reached = stream(source, target, Mark(), cut)
+        assert stream(source, target, reached) == whole == last_mark(Reader(Mark()).tree(target))
+        assert trees.describe(target) == trees.describe(source)
+        if reached == whole:
+            break
+    assert cut > 10
+
+
+def test_an_images_checksum_follows_its_bytes_and_not_its_holes(tmp_path):
+    def checksum(name, *writes):
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(8 * MiB)
+            for offset, content in writes:
+                os.pwrite(file.fileno(), content, offset)
+        return last_mark(Reader(Mark()).image(tmp_path / name, 8 * MiB))
+
+    sparse = checksum("sparse", (5 * MiB, b"x"))
+    assert sparse == checksum("filled", (0, bytes(8 * MiB)), (5 * MiB, b"x"))
+    assert sparse != checksum("changed", (5 * MiB, b"y"))
+    assert sparse != checksum("moved", (6 * MiB, b"x"))
+
+
+def entry(name, kind, **fields):
+    return Entry(name, kind | 0o777, 7, 7, **fields)
+
+
+OUT = entry(b"out", stat.S_IFLNK, points_to=b"../outside")
+TO_VICTIM = entry(b"out", stat.S_IFLNK, points_to=b"../outside/victim")
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [entry(b"../outside/victim", stat.S_IFREG)],
+        [entry(b"..", stat.S_IFDIR)],
+        [OUT, entry(b"out", stat.S_IFDIR), entry(b"victim", stat.S_IFREG)],
+        [TO_VICTIM, entry(b"out", stat.S_IFREG)],
+        [TO_VICTIM, entry(b"again", stat.S_IFREG, same_as=(b"out",))],
+        [OUT, entry(b"again", stat.S_IFREG, same_as=(b"out", b"victim"))],
+        [entry(b"again", stat.S_IFREG, same_as=(b"..", b"outside", b"victim"))],
+        [entry(b"pipe", stat.S_IFIFO), entry(b"pipe", stat.S_IFREG, size=1)],
+        [entry(b"short", stat.S_IFREG, size=1), Data(1, memoryview(b"x"))],
+        [Leave(), Leave()],
+    ],
+)
+def test_a_wrong_stream_reaches_nothing_outside_the_volume(tmp_path, pieces):
+    for name in ("volume", "outside"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "outside" / "victim").write_text("mine")
+    before = trees.describe(tmp_path / "outside")
+    with (
+        writing(tmp_path / "volume", 0, Mark(), tree=True) as writer,
+        pytest.raises((Invalid, OSError)),
+    ):
+        list(map(writer.write, [ROOT, *pieces]))
+    assert trees.describe(tmp_path / "outside") == before
+
+
+def test_an_image_is_not_written_past_its_end(tmp_path):
+    (tmp_path / "image").touch()
+    with (
+        writing(tmp_path / "image", MiB, Mark(), tree=False) as writer,
+        pytest.raises(Invalid, match="past"),
+    ):
+        writer.write(Data(MiB, memoryview(bytes(4096))))
