@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -p no:cacheprovider $(ARGS)
 
-.PHONY: setup demo test test-packages test-storage test-clusters faults soak bench lint stubs
+.PHONY: setup demo check test test-quick test-packages test-storage test-clusters faults soak bench lint stubs
 
 setup: .venv/.installed
 
@@ -14,6 +14,12 @@ setup: .venv/.installed
 
 demo: setup
 	$(BIN)/moorage demo
+
+check: setup
+	$(MAKE) --no-print-directory --jobs=2 --output-sync=target lint test-quick
+
+test-quick: setup
+	$(PYTEST) -q -m "not root"
 
 # Side by side, because the clusters' tests spend most of their time waiting on Kubernetes.
 test:

@@ -15,7 +15,7 @@ from moorage.kube.informer import Informer
 from moorage.kube.storage import Claim
 from tests.support.cluster import claim_spec
 
-_PATIENCE_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 _numbers = itertools.count()
 
 _Result = TypeVar("_Result")
@@ -51,7 +51,7 @@ class Claimant:
         }
         async with self._turns:
             await self.kube.create(Claim, body)
-        return await asyncio.wait_for(done, _PATIENCE_SECONDS)
+        return await asyncio.wait_for(done, _TIMEOUT_SECONDS)
 
     async def time(self, nodes: Iterable[str]) -> float:
         """The seconds until a claim on each of these nodes is done."""

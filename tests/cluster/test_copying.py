@@ -13,7 +13,7 @@ import pytest
 from moorage.pools.record import Resume
 from moorage.sandbox import network
 from moorage.sandbox.node import POOL_PATH
-from moorage.transfer.tls import Identity
+from moorage.transfer.tls import TlsIdentity
 from moorage.transfer.wire import FORMAT, Hello, Link, Request
 from moorage.util.errors import WrongState
 from moorage.util.quantity import MiB
@@ -210,7 +210,7 @@ def test_a_caller_with_no_right_to_the_source_gets_nothing(cluster):
     cluster.bound("source")
     # An agent that an earlier test restarted has a new certificate, which comes with this report.
     cluster.current_pool("node-1")
-    identity, source = Identity(), cluster.get("nodestorage", "node-1")["status"]["copies"]
+    identity, source = TlsIdentity(), cluster.get("nodestorage", "node-1")["status"]["copies"]
     cluster.create("node", "stranger")
     cluster.undo.callback(cluster.delete, "node", "stranger")
     published = {"host": "127.0.0.1", "port": 1, "certificate": identity.certificate}

@@ -1,6 +1,6 @@
 """A disk that stops answering holds up its own pool, and nothing else."""
 
-from moorage.kube.queue import DEFAULT_PACE
+from moorage.kube.queue import DEFAULT_OPTIONS
 from tests.support.api import annotations
 from tests.support.waiting import until
 
@@ -18,7 +18,7 @@ def test_a_stuck_disk_delays_no_other_pool_and_no_probe(cluster):
     cluster.add_pools(NODE, {"name": "stuck", "type": "file", "path": POINT, "size": "64Mi"})
     until(lambda: cluster.pool(NODE, "stuck"))
     stuck_class = cluster.storage_class({"pool": "stuck"})
-    waiting = [f"stuck-{number}" for number in range(DEFAULT_PACE.workers + 4)]
+    waiting = [f"stuck-{number}" for number in range(DEFAULT_OPTIONS.workers + 4)]
 
     def bound():
         return [claim["status"]["phase"] for claim in cluster.list("pvc")].count("Bound")

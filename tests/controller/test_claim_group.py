@@ -74,8 +74,8 @@ def plan(*objects):
 
 
 def nodes_for(*objects):
-    planner, party = plan(*objects)
-    return set(planner.candidates(party, {}))
+    planner, group = plan(*objects)
+    return set(planner.candidates(group, {}))
 
 
 def ask(verb, objects, **arguments):
@@ -145,17 +145,17 @@ def test_a_populated_claim_can_be_steered_until_its_prime_claim_selects_a_node()
     selected = {"annotations": {names.SELECTED_NODE: "small"}}
     claims = claim("a"), claim("filled", metadata=selected, **POPULATED)
     assert nodes_for(*claims) == {"exact", "large"}
-    planner, party = plan(*claims, claim("prime-uid-filled", metadata=selected))
-    assert not party.movable
-    assert "tied to small by filled" in stranding(planner, party).reason
+    planner, group = plan(*claims, claim("prime-uid-filled", metadata=selected))
+    assert not group.movable
+    assert "tied to small by filled" in stranding(planner, group).reason
 
 
 def test_an_immediate_prime_claim_goes_where_the_rest_of_the_pod_fits():
     prime = claim("prime-uid-filled", "prompt")
     planner, _ = plan(claim("a"), claim("filled", "prompt", **POPULATED), prime)
-    party = gather(planner.view, None, [prime.key])
-    party.target = target_of(planner.view, party)
-    assert set(planner.candidates(party, {})) == {"exact", "large"}
+    group = gather(planner.view, None, [prime.key])
+    group.target = target_of(planner.view, group)
+    assert set(planner.candidates(group, {})) == {"exact", "large"}
 
 
 def test_the_extender_sums_a_pod_that_has_only_populated_claims():

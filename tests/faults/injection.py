@@ -35,7 +35,7 @@ _READING_COMMANDS = {"fullreport", "blkid", "-V"}
 _MOVE_MOUNT, _FSCONFIG, _QUOTACTL = 429, 431, 443
 _FSCONFIG_CREATE, _SET_QUOTA_LIMITS = 6, 0x5804
 # A loop that writes piece after piece is struck at its first and second only.
-_MOST_REPEATS = 2
+_MAX_REPEATS = 2
 
 _STATE = struct.Struct("=ii200s")  # steps left until the fault, the fault, the step it struck
 
@@ -136,7 +136,7 @@ class Injector:
         with self._lock:
             self._repeats = self._repeats + 1 if step == self._last else 1
             self._last = step
-            fault = self._fuse.burn(step, is_command) if self._repeats <= _MOST_REPEATS else None
+            fault = self._fuse.burn(step, is_command) if self._repeats <= _MAX_REPEATS else None
             if fault is Fault.POWER_CUT:
                 keep_disks_as_they_are(self._home)
             if fault and fault.fatal:

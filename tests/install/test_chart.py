@@ -14,6 +14,8 @@ from moorage.pools import pools_file
 from moorage.sandbox.tools import conda
 from tests.support.admin import CHART, ROOT, expressions
 
+pytestmark = pytest.mark.root
+
 EVERYTHING = {
     "pools": [
         {

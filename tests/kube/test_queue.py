@@ -1,6 +1,6 @@
 import asyncio
 
-from moorage.kube.queue import Pace, WorkQueue, stuck
+from moorage.kube.queue import QueueOptions, WorkQueue, stuck
 from moorage.util.aio import run_together
 from moorage.util.errors import Unavailable
 
@@ -43,7 +43,7 @@ def test_a_lane_whose_workers_are_all_stuck_delays_no_other():
             queue.add(key)
         assert [await passes.get() for _ in range(3)] == ["stuck 1", "stuck 2", "well 1"]
 
-    queue = WorkQueue("test", reconcile, Pace(workers=2), lambda key: key.split()[0])
+    queue = WorkQueue("test", reconcile, QueueOptions(workers=2), lambda key: key.split()[0])
     drive(queue, story)
 
 
@@ -61,14 +61,14 @@ def test_a_failure_is_retried_and_so_is_a_pass_that_asks_for_it():
         queue.add("a")
         await done.wait()
 
-    queue = WorkQueue("test", reconcile, Pace(first_retry=0.001))
+    queue = WorkQueue("test", reconcile, QueueOptions(first_retry=0.001))
     drive(queue, story)
     assert outcomes == []
 
 
 def test_the_back_off_doubles_up_to_its_limit():
-    pace = Pace(first_retry=1, longest_retry=5)
-    assert [pace.pause(failures) for failures in (1, 2, 3, 4, 10**6)] == [1, 2, 4, 5, 5]
+    options = QueueOptions(first_retry=1, longest_retry=5)
+    assert [options.pause(failures) for failures in (1, 2, 3, 4, 10**6)] == [1, 2, 4, 5, 5]
 
 
 def test_a_pass_that_never_ends_fails_the_health_probe():
@@ -84,5 +84,5 @@ def test_a_pass_that_never_ends_fails_the_health_probe():
         await started.wait()
         assert "hanging" in stuck()
 
-    queue = WorkQueue("hanging", reconcile, Pace(stuck_after=0))
+    queue = WorkQueue("hanging", reconcile, QueueOptions(stuck_after=0))
     drive(queue, story)

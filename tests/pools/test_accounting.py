@@ -3,7 +3,7 @@ from fractions import Fraction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.api.capacity import Room
+from moorage.api.capacity import PoolCapacity
 from moorage.pools.accounting import Account, free_bytes
 from moorage.util.quantity import GiB, MiB
 
@@ -39,7 +39,7 @@ def test_every_promised_byte_exists(storage, requests):
 
 @given(st.integers(0, 8 * GiB), st.integers(1, 8 * GiB), st.sampled_from([None, "ext4", "xfs"]))
 def test_a_volume_gets_at_least_what_it_asks_and_never_more_than_is_free(free, size, filesystem):
-    room = Room(free=free, unit=4 * MiB)
+    room = PoolCapacity(free=free, unit=4 * MiB)
     cost = room.cost(size, filesystem)
     assert cost >= size
     assert cost % room.unit == 0
@@ -47,12 +47,14 @@ def test_a_volume_gets_at_least_what_it_asks_and_never_more_than_is_free(free, s
 
 
 def test_a_volume_takes_the_smallest_device_that_fits():
-    room = Room(free=14 * GiB, devices=(8 * GiB, 2 * GiB, 4 * GiB))
-    assert room.after(3 * GiB, None) == Room(10 * GiB, slots=1023, devices=(8 * GiB, 2 * GiB))
+    room = PoolCapacity(free=14 * GiB, devices=(8 * GiB, 2 * GiB, 4 * GiB))
+    assert room.after(3 * GiB, None) == PoolCapacity(
+        10 * GiB, slots=1023, devices=(8 * GiB, 2 * GiB)
+    )
     assert not room.fits(9 * GiB, None)
 
 
 def test_a_pool_at_its_limit_of_volumes_has_no_room():
-    room = Room(free=GiB, slots=1).after(MiB, None)
+    room = PoolCapacity(free=GiB, slots=1).after(MiB, None)
     assert not room.fits(MiB, None)
     assert "limit of 1024 volumes" in room.describe()

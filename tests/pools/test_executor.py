@@ -3,8 +3,8 @@
 import asyncio
 
 from moorage.pools import pools_file
-from moorage.pools.manager import Store
-from moorage.pools.pool import ServedPool
+from moorage.pools.manager import PoolManager
+from moorage.pools.pool import Pool
 from tests.support.waiting import until
 
 
@@ -13,15 +13,15 @@ def test_an_unforeseen_error_makes_the_pool_unhealthy_until_it_passes(tmp_path, 
         raise RuntimeError("nobody thought of this")
 
     async def story():
-        store = Store(tmp_path / "kubelet")
+        manager = PoolManager(tmp_path / "kubelet")
         specs = pools_file.parse(f"pools: [{{name: a, type: file, path: {tmp_path}/a}}]".encode())
         with monkeypatch.context() as patch:
-            patch.setattr(ServedPool, "close", fail)  # the first step of opening it
-            await store.configure(specs, {})
-            (worker,) = store.workers
-            assert worker.pool.status.message == "nobody thought of this"
-        await asyncio.to_thread(until, lambda: worker.pool.status.healthy)
-        await store.configure([], {})
-        await asyncio.to_thread(until, lambda: not store.workers)
+            patch.setattr(Pool, "close", fail)  # the first step of opening it
+            await manager.configure(specs, {})
+            (executor,) = manager.executors
+            assert executor.pool.status.message == "nobody thought of this"
+        await asyncio.to_thread(until, lambda: executor.pool.status.healthy)
+        await manager.configure([], {})
+        await asyncio.to_thread(until, lambda: not manager.executors)
 
     asyncio.run(story())

@@ -16,7 +16,7 @@ from moorage.kube.timestamps import timestamp
 from moorage.pools import record
 from moorage.pools.record import Handle, Unreadable
 from moorage.pools.registry import Registry
-from moorage.pools.sizing import Status
+from moorage.pools.sizing import PoolStatus
 from moorage.util.errors import WrongState
 from moorage.util.quantity import MiB
 
@@ -42,7 +42,7 @@ NESTED = b'{"format":1,"x":' + b"[" * 20_000
 def require_usable(volume):
     """All that the agent does with every record that it lists."""
     assert Handle.parse(volume.id).name == volume.name
-    assert timestamp(_describe_volume(volume, Status()).created // 10**9)
+    assert timestamp(_describe_volume(volume, PoolStatus()).created // 10**9)
     assert record.decode(record.encode(volume), record.Volume, "it") == volume
     assert volume.charge >= 0
 

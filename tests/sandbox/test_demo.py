@@ -1,7 +1,11 @@
 import os
 import re
 
+import pytest
+
 from tests.sandbox.support import succeed
+
+pytestmark = pytest.mark.root
 
 
 def test_the_demo_tells_its_story_and_cleans_up(tmp_path):

@@ -19,6 +19,8 @@ from moorage.sandbox.waiting import wait_until
 from moorage.util.errors import Unavailable
 from tests.sandbox.support import COMMAND, attachment, cgroups_of, moorage, processes_of, succeed
 
+pytestmark = pytest.mark.root
+
 SMALL = ["--bare", "--nodes", "1", "--pool-size", "1Gi"]
 SYSCTLS = [
     "vm/overcommit_memory",

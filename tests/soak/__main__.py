@@ -11,7 +11,7 @@ from tests.support.cluster import add_small_class
 from tests.support.sandboxes import throwaway_sandbox
 
 # Longer than the leader's lease, so that some faults hand it over.
-_LONGEST_FAULT_SECONDS = 20
+_MAX_FAULT_SECONDS = 20
 
 
 def main():
@@ -28,7 +28,7 @@ def main():
     with throwaway_sandbox(Options(nodes=3, pool_size=4 * GiB)) as sandbox:
         add_small_class(sandbox)
         syncs = not options.without_fsync
-        soak = Soak(sandbox, options.seed, SIZES, _LONGEST_FAULT_SECONDS, syncs=syncs)
+        soak = Soak(sandbox, options.seed, SIZES, _MAX_FAULT_SECONDS, syncs=syncs)
         try:
             soak.run(60 * options.minutes)
             soak.check()

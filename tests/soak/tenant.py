@@ -10,7 +10,7 @@ from tests.support.cluster import IMAGE
 from tests.support.repairs import PRIVILEGED
 
 SIZES = {"block": 64 * MiB, "ext4": 64 * MiB, "xfs": 300 * MiB, "btrfs": 256 * MiB}
-MOST_ANCESTORS = 8  # each has a region of the volume to itself
+MAX_ANCESTORS = 8  # each has a region of the volume to itself
 _ACKS = "/var/lib/soak"
 
 

@@ -6,13 +6,13 @@ from collections import Counter
 
 from moorage.util.quantity import MiB
 from tests.soak.patience import eventually
-from tests.soak.tenant import MOST_ANCESTORS, SIZES, Tenant
+from tests.soak.tenant import MAX_ANCESTORS, SIZES, Tenant
 from tests.support.api import name_of
 from tests.support.cluster import from_claim, from_snapshot
 from tests.support.repairs import reference
 
-_MOST_TENANTS = 2
-_GROWTH, _MOST_GROWTHS = 32 * MiB, 2
+_MAX_TENANTS = 2
+_GROWTH, _MAX_GROWTHS = 32 * MiB, 2
 
 
 class User:
@@ -29,16 +29,16 @@ class User:
 
     def act(self):
         tenant = self._random.choice(self.tenants) if self.tenants else None
-        actions = [self._make] if len(self.tenants) < _MOST_TENANTS else [self._delete] * 2
+        actions = [self._make] if len(self.tenants) < _MAX_TENANTS else [self._delete] * 2
         if tenant:
             actions += [self._replace_pod, self._random.choice([self._rebind, self._rename])]
             actions += [self._replace_frozen_pod] * (self._kind != "block")
-            if len(self.tenants) < _MOST_TENANTS and len(tenant.inherited) < MOST_ANCESTORS:
+            if len(self.tenants) < _MAX_TENANTS and len(tenant.inherited) < MAX_ANCESTORS:
                 actions += [self._clone, self._restore] * 2
                 actions += [self._restore_from_frozen] * (self._kind != "block")
             # A mounted ext4 may have to wait for its next mount, and a second resize for the first.
             again = tenant.growths == 0 or self._kind != "ext4"
-            if again and tenant.size < SIZES[self._kind] + _MOST_GROWTHS * _GROWTH:
+            if again and tenant.size < SIZES[self._kind] + _MAX_GROWTHS * _GROWTH:
                 actions += [self._resize] * 2
         action = self._random.choice(actions)
         action(tenant)

@@ -13,9 +13,9 @@ from moorage.cli.daemons import daemon
 from moorage.csi.peers import SOURCE_NODE, Grant, Peer
 from moorage.driver.server import serving_driver
 from moorage.pools import pools_file
-from moorage.pools.manager import Store
+from moorage.pools.manager import PoolManager
 from moorage.transfer.server import Sender
-from moorage.transfer.tls import Identity
+from moorage.transfer.tls import TlsIdentity
 from moorage.volumes.remote_clone import Receiver
 from tests.support.driver import Code, Driver, Volume
 
@@ -53,14 +53,14 @@ class _PeersInFiles:
 
 
 async def serve(home, identity):
-    store, peers = Store(home / "kubelet"), _PeersInFiles(home)
-    await store.configure(pools_file.read(home / "pools.yaml"), {})
+    manager, peers = PoolManager(home / "kubelet"), _PeersInFiles(home)
+    await manager.configure(pools_file.read(home / "pools.yaml"), {})
     listener = socket.create_server(("127.0.0.1", 0))
     (home / "peer").write_text(json.dumps([*listener.getsockname(), identity.certificate]))
-    receiver = Receiver(store, identity, peers, home.name)
-    async with serving_driver(home / "csi.sock", store, "node-1", home / "kubelet", receiver):
-        await Sender(store, identity, peers, None).serve(listener)
+    receiver = Receiver(manager, identity, peers, home.name)
+    async with serving_driver(home / "csi.sock", manager, "node-1", home / "kubelet", receiver):
+        await Sender(manager, identity, peers, None).serve(listener)
 
 
 if __name__ == "__main__":
-    daemon.run(serve(Path(sys.argv[1]), Identity()), "info", "text")
+    daemon.run(serve(Path(sys.argv[1]), TlsIdentity()), "info", "text")

@@ -17,7 +17,7 @@ from moorage.util import aio
     ],
 )
 def test_work_waits_for_a_pause_but_not_for_ever(monkeypatch, disturbances, released):
-    lull, coming, now = aio.Lull(quiet=2, patience=10), list(disturbances), 0
+    lull, coming, now = aio.Lull(quiet=2, timeout=10), list(disturbances), 0
 
     async def sleep(seconds):
         nonlocal now

@@ -13,6 +13,8 @@ from tests.support.disks import scratch_directory
 from tests.support.driver import Code, file_pool, refused
 from tests.support.kinds import KINDS
 
+pytestmark = pytest.mark.root
+
 
 @pytest.fixture(scope="module")
 def both():

@@ -33,23 +33,25 @@ class Home(NamedTuple):
     report: PoolReport | None  # None unless the node reports that it has it
 
 
-class Survey(MoorageView):
+class ClusterState(MoorageView):
     def __init__(self, kube: Kube) -> None:
         super().__init__(kube)
         self.kube = kube
 
     @classmethod
     async def take(cls, kube: Kube) -> Self:
-        survey = cls(kube)
+        cluster = cls(kube)
         try:
             # First, so that whatever a report lists has had time to get its object.
-            await survey.reports.fill()
+            await cluster.reports.fill()
         except ApiError as error:
             if error.code == 404:
                 raise Unavailable("Moorage is not in this cluster. Install its chart.") from None
             raise
-        await asyncio.gather(*(one.fill() for one in survey.informers if one is not survey.reports))
-        return survey
+        await asyncio.gather(
+            *(one.fill() for one in cluster.informers if one is not cluster.reports)
+        )
+        return cluster
 
     def own_classes(self) -> list[StorageClass]:
         ours = (one for one in self.classes if one.provisioner == names.DRIVER)

@@ -4,7 +4,7 @@ import functools
 import uuid
 
 from moorage.admin import orphan_objects
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.orphans import OrphanRow
 from moorage.admin.steps import Step, wait_for
 from moorage.kube.snapshots import Content
@@ -13,10 +13,10 @@ from moorage.util.errors import WrongState
 from moorage.util.quantity import human_size
 
 
-def delete(survey: Survey, orphan: OrphanRow) -> Step:
+def delete(cluster: ClusterState, orphan: OrphanRow) -> Step:
     # Where a PV of this name stands for a volume elsewhere, its claim does not mean this copy.
-    is_copy = not orphan.released and survey.volumes.named(orphan.name)
-    for claim in survey.claims:
+    is_copy = not orphan.released and cluster.volumes.named(orphan.name)
+    for claim in cluster.claims:
         if claim.spec.volume_name == orphan.name and not is_copy:
             raise WrongState(
                 f"The claim {claim.key} names {orphan.name} as its volume. Delete the claim "
@@ -28,22 +28,22 @@ def delete(survey: Survey, orphan: OrphanRow) -> Step:
         f"({human_size(orphan.size_bytes)} on {orphan.node}{owner})."
     )
     action = _delete_snapshot if orphan.kind == "snapshot" else _delete_volume
-    return Step(description, functools.partial(action, survey, orphan))
+    return Step(description, functools.partial(action, cluster, orphan))
 
 
-async def _delete_volume(survey: Survey, orphan: OrphanRow) -> None:
-    kube = survey.kube
-    if orphan.released and (volume := survey.volumes.named(orphan.name)):
+async def _delete_volume(cluster: ClusterState, orphan: OrphanRow) -> None:
+    kube = cluster.kube
+    if orphan.released and (volume := cluster.volumes.named(orphan.name)):
         volume = await kube.patch(volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
     else:
         # No claim has this UID, so Kubernetes releases the PV at once and can never bind it.
-        body = orphan_objects.volume(survey, orphan, _nobody() | {"uid": _unique()}, "Delete")
+        body = orphan_objects.volume(cluster, orphan, _nobody() | {"uid": _unique()}, "Delete")
         volume = await kube.create(PersistentVolume, body)
     await wait_for(kube, volume)
 
 
-async def _delete_snapshot(survey: Survey, orphan: OrphanRow) -> None:
-    kube = survey.kube
+async def _delete_snapshot(cluster: ClusterState, orphan: OrphanRow) -> None:
+    kube = cluster.kube
     content = await kube.create(Content, orphan_objects.content(orphan, _nobody(), "Delete"))
     # A node deletes only a snapshot whose handle it has confirmed.
     await wait_for(kube, content, lambda found: found.status.snapshot_handle)

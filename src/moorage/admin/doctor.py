@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.admin import host_checks, liveness, volume_checks
-from moorage.admin.cluster_state import Row, Survey
+from moorage.admin.cluster_state import ClusterState, Row
 from moorage.admin.kinds import ClusterRole, CsiNode, Definition
 from moorage.api import names, parameters
 from moorage.kube.node_storage import Finding
@@ -30,17 +30,17 @@ class Check(Row, frozen=True, kw_only=True):
         return cls(topic=topic, result=result, node=node, message=finding.problem, fix=finding.fix)
 
 
-async def examine(survey: Survey) -> list[Check]:
-    reports = sorted(survey.reports, key=lambda report: report.name)
+async def examine(cluster: ClusterState) -> list[Check]:
+    reports = sorted(cluster.reports, key=lambda report: report.name)
     on_nodes = [Check.of(one, report.name) for report in reports for one in report.status.findings]
-    checks = [await _controller(survey)]
-    checks += await _agents(survey) or [_ok("agents", "Every node's agent is serving.")]
+    checks = [await _controller(cluster)]
+    checks += await _agents(cluster) or [_ok("agents", "Every node's agent is serving.")]
     for topic, well in _ON_NODES.items() if reports else ():
         checks += [one for one in on_nodes if one.topic == topic] or [_ok(topic, well)]
-    checks += list(_pools(survey)) or [_ok("pools", "Every pool is healthy.")]
-    checks += list(_classes(survey)) or [_ok("classes", "Every class names a pool that exists.")]
-    checks.append(await _snapshots(survey))
-    volumes = [Check.of(one, node) for node, one in await volume_checks.examine(survey)]
+    checks += list(_pools(cluster)) or [_ok("pools", "Every pool is healthy.")]
+    checks += list(_classes(cluster)) or [_ok("classes", "Every class names a pool that exists.")]
+    checks.append(await _snapshots(cluster))
+    volumes = [Check.of(one, node) for node, one in await volume_checks.examine(cluster)]
     checks += volumes or [_ok("volumes", "The disks and the cluster agree.")]
     return checks
 
@@ -57,23 +57,23 @@ def _warning(topic: str, message: str, fix: str, node: str = "") -> Check:
     return Check.of(Finding(topic, message, fix, minor=True), node)
 
 
-async def _controller(survey: Survey) -> Check:
-    if await survey.is_led_by(names.CONTROLLER_LEASE):
+async def _controller(cluster: ClusterState) -> Check:
+    if await cluster.is_led_by(names.CONTROLLER_LEASE):
         return _ok("controller", "A controller is leading.")
     fix = "See `kubectl describe pods -A -l app.kubernetes.io/name=moorage`."
     return _problem("controller", "No controller is leading, so no new claim is admitted.", fix)
 
 
-async def _agents(survey: Survey) -> list[Check]:
-    pods, stopped = await liveness.agent_pods(survey), await liveness.stopped_agents(survey)
+async def _agents(cluster: ClusterState) -> list[Check]:
+    pods, stopped = await liveness.agent_pods(cluster), await liveness.stopped_agents(cluster)
     registered = {
         node.name
-        for node in (await survey.kube.list(CsiNode))[0]
+        for node in (await cluster.kube.list(CsiNode))[0]
         if any(driver.name == names.DRIVER for driver in node.spec.drivers or ())
     }
     checks = []
-    for node in sorted(node.name for node in survey.nodes):
-        pod, report = pods.get(node), survey.reports.named(node)
+    for node in sorted(node.name for node in cluster.nodes):
+        pod, report = pods.get(node), cluster.reports.named(node)
         if pod and not pod.ready:
             fix = f"See `kubectl describe pod -n {pod.key.namespace} {pod.name}`."
             fix += " If kubelet's directory isn't found, or isn't shared, set kubeletDir."
@@ -91,12 +91,12 @@ async def _agents(survey: Survey) -> list[Check]:
     return checks
 
 
-def _pools(survey: Survey) -> Iterator[Check]:
-    if not any(report.status.pools for report in survey.reports):
+def _pools(cluster: ClusterState) -> Iterator[Check]:
+    if not any(report.status.pools for report in cluster.reports):
         yield _problem(
             "pools", "No node reports a pool.", "Check the agents and the chart's pools."
         )
-    for report in sorted(survey.reports, key=lambda report: report.name):
+    for report in sorted(cluster.reports, key=lambda report: report.name):
         node = report.name
         if report.status.message:
             yield _problem("pools", "The pools file is not in force.", report.status.message, node)
@@ -110,9 +110,9 @@ def _pools(survey: Survey) -> Iterator[Check]:
                 yield _warning("pools", f"Pool {pool.name} has no room left.", fix, node)
 
 
-def _classes(survey: Survey) -> Iterator[Check]:
-    pools = {pool.name for report in survey.reports for pool in report.status.pools}
-    ours = survey.own_classes()
+def _classes(cluster: ClusterState) -> Iterator[Check]:
+    pools = {pool.name for report in cluster.reports for pool in report.status.pools}
+    ours = cluster.own_classes()
     if not ours:
         yield _problem(
             "classes", "No StorageClass uses Moorage.", "Set the chart's storageClasses."
@@ -128,12 +128,12 @@ def _classes(survey: Survey) -> Iterator[Check]:
             yield _problem("classes", message, choices(pool, pools) if pools else "See above.")
 
 
-async def _snapshots(survey: Survey) -> Check:
-    if not await survey.kube.get(Definition, Key("", "volumesnapshots.snapshot.storage.k8s.io")):
+async def _snapshots(cluster: ClusterState) -> Check:
+    if not await cluster.kube.get(Definition, Key("", "volumesnapshots.snapshot.storage.k8s.io")):
         fix = "For snapshots, install the CRDs of kubernetes-csi/external-snapshotter."
         return _warning("snapshots", "The cluster has no snapshot CRDs.", fix)
-    ours = bool(await survey.kube.get(ClusterRole, Key("", "moorage-snapshot-binder")))
-    theirs = await survey.is_led_by("snapshot-controller-leader")
+    ours = bool(await cluster.kube.get(ClusterRole, Key("", "moorage-snapshot-binder")))
+    theirs = await cluster.is_led_by("snapshot-controller-leader")
     if ours and theirs:
         message = "Both Moorage and a snapshot-controller bind snapshots."
         return _problem("snapshots", message, "Set the chart's snapshots.bind to false.")

@@ -3,9 +3,9 @@
 import msgspec
 
 from moorage.admin import listing, volume_locations
-from moorage.admin.cluster_state import Row, Survey
+from moorage.admin.cluster_state import ClusterState, Row
 from moorage.api import names
-from moorage.controller.placement.claim_group import Party, gather, target_of
+from moorage.controller.placement.claim_group import ClaimGroup, gather, target_of
 from moorage.controller.placement.planner import Planner, scheduler_objection
 from moorage.controller.placement.stranding import stranding
 from moorage.kube import admission
@@ -16,7 +16,7 @@ from moorage.kube.storage import Claim, PersistentVolume
 from moorage.util.errors import NotFound
 from moorage.util.quantity import human_size
 
-_MOST_EVENTS = 5
+_MAX_EVENTS = 5
 _ASK_DOCTOR = "Run `moorage doctor`."
 
 
@@ -36,28 +36,28 @@ class Explanation(Row, frozen=True):
     events: list[str] = []
 
 
-async def explain_claim(survey: Survey, key: Key) -> Explanation:
-    if (claim := survey.claims.get(key)) is None:
-        elsewhere = sorted(one.key.namespace for one in survey.claims if one.name == key.name)
+async def explain_claim(cluster: ClusterState, key: Key) -> Explanation:
+    if (claim := cluster.claims.get(key)) is None:
+        elsewhere = sorted(one.key.namespace for one in cluster.claims if one.name == key.name)
         hint = f"Try -n {elsewhere[0]}." if elsewhere else "See `kubectl get pvc -A`."
         raise NotFound(f"There is no claim {key.name} in the namespace {key.namespace}. {hint}")
     about = Selector(fields=f"involvedObject.uid={claim.uid}", namespace=key.namespace)
-    events, _ = await survey.kube.list(Event, about)
+    events, _ = await cluster.kube.list(Event, about)
     events.sort(key=lambda event: int(event.metadata.resource_version))
     return msgspec.structs.replace(
-        await _account_for(survey, claim),
+        await _account_for(cluster, claim),
         claim=str(key),
         phase="Terminating" if claim.deleting else claim.status.phase,
-        events=[f"{event.reason}: {event.message}" for event in events[-_MOST_EVENTS:]],
+        events=[f"{event.reason}: {event.message}" for event in events[-_MAX_EVENTS:]],
     )
 
 
-async def _account_for(survey: Survey, claim: Claim) -> Explanation:
+async def _account_for(cluster: ClusterState, claim: Claim) -> Explanation:
     if claim.deleting:
-        return await _deleting(survey, claim)
+        return await _deleting(cluster, claim)
     if not claim.spec.volume_name:
-        return _not_ours(survey, claim) or await _pending(survey, claim)
-    if (volume := survey.volume_of(claim)) is None:
+        return _not_ours(cluster, claim) or await _pending(cluster, claim)
+    if (volume := cluster.volume_of(claim)) is None:
         return Explanation(
             f"Its PV {claim.spec.volume_name} doesn't exist.",
             "If `moorage orphans` lists the volume, `moorage recover` writes its PV again.",
@@ -66,11 +66,11 @@ async def _account_for(survey: Survey, claim: Claim) -> Explanation:
         return Explanation(f"Its PV {volume.name} is not Moorage's.")
     if not volume.bound_to(claim):
         return _mismatched(claim, volume)
-    return await _bound(survey, claim, volume)
+    return await _bound(cluster, claim, volume)
 
 
-async def _deleting(survey: Survey, claim: Claim) -> Explanation:
-    if pods := (await listing.pods_by_claim(survey.kube, claim.key.namespace))[claim.key]:
+async def _deleting(cluster: ClusterState, claim: Claim) -> Explanation:
+    if pods := (await listing.pods_by_claim(cluster.kube, claim.key.namespace))[claim.key]:
         return Explanation(f"It is still used by {', '.join(pods)}.", "Delete those pods.")
     return Explanation(
         f"It is held by {', '.join(claim.metadata.finalizers)}.",
@@ -78,20 +78,20 @@ async def _deleting(survey: Survey, claim: Claim) -> Explanation:
     )
 
 
-async def _bound(survey: Survey, claim: Claim, volume: PersistentVolume) -> Explanation:
-    node, pool, report = survey.home(volume)
-    for one in volume_locations.moved(survey):
+async def _bound(cluster: ClusterState, claim: Claim, volume: PersistentVolume) -> Explanation:
+    node, pool, report = cluster.home(volume)
+    for one in volume_locations.moved(cluster):
         if one.holder.uid == volume.uid:
             moved = f"Its volume's disk has moved from {node} to {one.node}."
             return Explanation(moved, "Run `moorage recover`.")
-    if not survey.nodes.named(node):
+    if not cluster.nodes.named(node):
         return Explanation(
             f"Its volume is on {node}, which is not in the cluster.",
             f"Bring the node back. If it is gone for good, run `moorage forget-node {node}`.",
         )
-    if (named := survey.pool(node, pool)) and not named.healthy:
+    if (named := cluster.pool(node, pool)) and not named.healthy:
         return Explanation(f"Its pool {pool} on {node} is unhealthy.", named.message)
-    if report and not volume_locations.has_data(survey, volume):
+    if report and not volume_locations.has_data(cluster, volume):
         return Explanation(f"Its data is missing from pool {pool} on {node}.", report.message)
     wanted, has = claim.requested_bytes, volume.spec.capacity.bytes
     if wanted <= claim.status.capacity.bytes:
@@ -114,7 +114,7 @@ async def _bound(survey: Survey, claim: Claim, volume: PersistentVolume) -> Expl
         return Explanation(f"{growing}, and that failed.", errors[0])
     if has < wanted:
         return Explanation(f"{growing}. The agent on {node} is to grow the volume.", _ASK_DOCTOR)
-    if (await listing.pods_by_claim(survey.kube, claim.key.namespace))[claim.key]:
+    if (await listing.pods_by_claim(cluster.kube, claim.key.namespace))[claim.key]:
         return Explanation(
             f"{growing}. The volume has grown, and kubelet finishes at its next sync."
         )
@@ -124,17 +124,17 @@ async def _bound(survey: Survey, claim: Claim, volume: PersistentVolume) -> Expl
     )
 
 
-def _not_ours(survey: Survey, claim: Claim) -> Explanation | None:
-    for volume in survey.own_volumes():
+def _not_ours(cluster: ClusterState, claim: Claim) -> Explanation | None:
+    for volume in cluster.own_volumes():
         reserved = volume.spec.claim_ref
         if reserved and reserved.key == claim.key and not reserved.uid:
             return _mismatched(claim, volume)
-    ours = [one.name for one in survey.own_classes()]
+    ours = [one.name for one in cluster.own_classes()]
     fix = f"Make the claim again, with one of these as storageClassName: {', '.join(ours)}."
     fix = fix if ours else f"Make a StorageClass whose provisioner is {names.DRIVER}."
     if not claim.class_name:
         return Explanation("It has no class, so nothing will make its volume.", fix)
-    if (storage_class := survey.classes.named(claim.class_name)) is None:
+    if (storage_class := cluster.classes.named(claim.class_name)) is None:
         return Explanation(f"Its class {claim.class_name} doesn't exist.", fix)
     if storage_class.provisioner != names.DRIVER:
         return Explanation(f"Its volume is for {storage_class.provisioner} to make.", fix)
@@ -153,9 +153,9 @@ def _mismatched(claim: Claim, volume: PersistentVolume) -> Explanation:
     )
 
 
-async def _pending(survey: Survey, claim: Claim) -> Explanation:
+async def _pending(cluster: ClusterState, claim: Claim) -> Explanation:
     if admitted := admission.of(claim):
-        if not survey.nodes.named(admitted.node):
+        if not cluster.nodes.named(admitted.node):
             return Explanation(
                 f"It was admitted to {admitted.node}, which is not in the cluster.",
                 f"Bring the node back, or run `moorage forget-node {admitted.node}`.",
@@ -169,39 +169,39 @@ async def _pending(survey: Survey, claim: Claim) -> Explanation:
             f"It was admitted to {admitted.node}, whose agent is to make its volume.",
             "If that lasts and no Event says why, run `moorage doctor`.",
         )
-    pods = [pod for pod in survey.pods_by_claim[claim.key] if not pod.deleting]
+    pods = [pod for pod in cluster.pods_by_claim[claim.key] if not pod.deleting]
     pod = min(pods, key=lambda one: one.name, default=None)
-    party = gather(survey, pod, pod.claim_keys() if pod else [claim.key])
-    for refused, error in party.refusals:
+    group = gather(cluster, pod, pod.claim_keys() if pod else [claim.key])
+    for refused, error in group.refusals:
         which = "It" if refused.uid == claim.uid else f"Its pod's claim {refused.name}"
         return Explanation(f"{which} can't be made as it stands.", str(error))
-    if volume := party.bound.get(claim.name):
+    if volume := group.bound.get(claim.name):
         return _mismatched(claim, volume)
     if not claim.selected_node:
-        party.target = target_of(survey, party)
-    planner = Planner(survey)
-    nodes = [_verdict(planner, party, node) for node in survey.nodes]
+        group.target = target_of(cluster, group)
+    planner = Planner(cluster)
+    nodes = [_verdict(planner, group, node) for node in cluster.nodes]
     nodes.sort(key=lambda verdict: (not verdict.fits, verdict.node))
     if not any(verdict.fits for verdict in nodes):
-        reason = planner.explain(party, {})
-        if stranded := stranding(planner, party):
+        reason = planner.explain(group, {})
+        if stranded := stranding(planner, group):
             return Explanation(f"{reason} {stranded.reason}", stranded.fix, nodes)
         return Explanation(reason, "Any one of the fixes below.", nodes)
-    return msgspec.structs.replace(await _despite_room(survey, party), nodes=nodes)
+    return msgspec.structs.replace(await _despite_room(cluster, group), nodes=nodes)
 
 
-async def _despite_room(survey: Survey, party: Party) -> Explanation:
-    pod = party.pod
-    if not await survey.is_led_by(names.CONTROLLER_LEASE):
+async def _despite_room(cluster: ClusterState, group: ClaimGroup) -> Explanation:
+    pod = group.pod
+    if not await cluster.is_led_by(names.CONTROLLER_LEASE):
         return Explanation("No Moorage controller is leading, so nothing is admitted.", _ASK_DOCTOR)
-    if pod is None and not party.wishes[0].storage_class.immediate:
+    if pod is None and not group.pending_claims[0].storage_class.immediate:
         return Explanation("Its class waits for the first pod.", "Start a pod that uses it.")
-    if pod and party.missing:
-        absent = ", ".join(key.name for key in pod.claim_keys() if not survey.claims.get(key))
+    if pod and group.missing:
+        absent = ", ".join(key.name for key in pod.claim_keys() if not cluster.claims.get(key))
         return Explanation(f"Its pod {pod.name} also needs {absent}.", "Make those claims.")
-    if pod and party.awaited:
+    if pod and group.awaited:
         return Explanation(
-            f"Its pod {pod.name} first needs {', '.join(party.awaited)} to be bound.",
+            f"Its pod {pod.name} first needs {', '.join(group.awaited)} to be bound.",
             "See `kubectl describe pvc` for those claims.",
         )
     if pod and pod.preempting_on:
@@ -217,27 +217,27 @@ async def _despite_room(survey: Survey, party: Party) -> Explanation:
     return Explanation("There is room, and it is being placed.")
 
 
-def _verdict(planner: Planner, party: Party, node: Node) -> Verdict:
+def _verdict(planner: Planner, group: ClaimGroup, node: Node) -> Verdict:
     ledger, name = planner.ledger, node.name
-    if reason := planner.volume_objection(party, node):
+    if reason := planner.volume_objection(group, node):
         fix = "Use a node that the class, the source and the pod's other volumes all allow."
-    elif reason := scheduler_objection(party.pod, node):
+    elif reason := scheduler_objection(group.pod, node):
         fix = "Change the pod's spec, or the node's labels or taints."
         fix = f"Run `kubectl uncordon {name}`." if node.spec.unschedulable else fix
-    elif reason := planner.shortfall(party, name):
-        fix = _way_to_room(planner, party, name)
-    elif party.target and not (wanted := _verdict(planner, party.target, node)).fits:
+    elif reason := planner.shortfall(group, name):
+        fix = _way_to_room(planner, group, name)
+    elif group.target and not (wanted := _verdict(planner, group.target, node)).fits:
         return wanted
     else:
-        left = human_size(ledger.free_after(name, party.needs_on(node))[0])
+        left = human_size(ledger.free_after(name, group.needs_on(node))[0])
         return Verdict(node=name, fits=True, reason=f"it fits, and would leave {left} free")
     return Verdict(node=name, fits=False, reason=reason, fix=fix)
 
 
-def _way_to_room(planner: Planner, party: Party, node: str) -> str:
+def _way_to_room(planner: Planner, group: ClaimGroup, node: str) -> str:
     if node not in planner.ledger.nodes:
         return _ASK_DOCTOR
-    for need in planner.needs(party, node).values():
+    for need in planner.needs(group, node).values():
         if (pool := planner.ledger.pool(node, need.pool)) is None:
             return f"Add the pool {need.pool} to the chart's pools, with a nodeSelector it matches."
         if not pool.healthy:

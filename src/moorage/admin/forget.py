@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator
 
 from moorage.admin import listing, liveness, volume_locations
-from moorage.admin.cluster_state import Survey, handle_of, node_label
+from moorage.admin.cluster_state import ClusterState, handle_of, node_label
 from moorage.admin.steps import Plan, Step, until_applied, wait_for
 from moorage.admin.volume_locations import Holder
 from moorage.api import names
@@ -20,26 +20,26 @@ from moorage.kube.storage import Claim, PersistentVolume
 from moorage.util.errors import NotFound, WrongState, choices
 
 
-def forget_node(survey: Survey, node: str) -> Plan:
+def forget_node(cluster: ClusterState, node: str) -> Plan:
     label = names.node_label(node)
-    if survey.nodes_by_label[label]:
+    if cluster.nodes_by_label[label]:
         raise WrongState(
             f"{node} is still in the cluster. If it is gone for good, "
             f"run `kubectl delete node {node}` first."
         )
-    everything: list[Holder] = [*survey.own_contents(), *survey.own_volumes()]
+    everything: list[Holder] = [*cluster.own_contents(), *cluster.own_volumes()]
     lost = [holder for holder in everything if node_label(holder) == label]
-    volume_locations.require_not_moved(survey, lost)
-    return Plan([*_revocations(survey, node), *(_forget(survey, holder) for holder in lost)])
+    volume_locations.require_not_moved(cluster, lost)
+    return Plan([*_revocations(cluster, node), *(_forget(cluster, holder) for holder in lost)])
 
 
-async def forget_pool(survey: Survey, node: str, name: str) -> Plan:
+async def forget_pool(cluster: ClusterState, node: str, name: str) -> Plan:
     """Only the objects whose data the node lacks are released."""
-    report, pool = await _live_report(survey, node), survey.pool(node, name)
+    report, pool = await _live_report(cluster, node), cluster.pool(node, name)
     lost = [
         holder
-        for holder in volume_locations.holders(survey)
-        if node_label(holder) == names.node_label(node) and _is_lost(survey, holder, name)
+        for holder in volume_locations.holders(cluster)
+        if node_label(holder) == names.node_label(node) and _is_lost(cluster, holder, name)
     ]
     if pool is None and not lost:
         known = [one.name for one in report.status.pools]
@@ -51,30 +51,30 @@ async def forget_pool(survey: Survey, node: str, name: str) -> Plan:
             f"Pool {name} on {node} is unhealthy, but has lost nothing that it knows of. "
             f"{pool.message} If its disk has died, unmount or unplug it, and run this again."
         )
-    volume_locations.require_not_moved(survey, lost)
+    volume_locations.require_not_moved(cluster, lost)
     # A snapshot that is yet to be taken never will be, and it would hold its claim.
     handles = set(map(handle_of, lost))
-    untaken = (one for one in survey.own_contents() if not handle_of(one))
+    untaken = (one for one in cluster.own_contents() if not handle_of(one))
     lost += [content for content in untaken if content.spec.source.volume_handle in handles]
-    users, steps = await listing.users_by_claim(survey.kube, ""), []
+    users, steps = await listing.users_by_claim(cluster.kube, ""), []
     for holder in sorted(lost, key=lambda one: (isinstance(one, PersistentVolume), one.name)):
-        steps.append(_forget(survey, holder))
-        claim = _claim_of(survey, holder) if isinstance(holder, PersistentVolume) else None
+        steps.append(_forget(cluster, holder))
+        claim = _claim_of(cluster, holder) if isinstance(holder, PersistentVolume) else None
         for pod in users[claim.key] if claim else ():  # a claim can't go while a pod has it
-            delete = functools.partial(survey.kube.delete, pod)
+            delete = functools.partial(cluster.kube.delete, pod)
             steps.append(Step(f"Delete the pod {pod.key}, which uses it.", delete))
     if pool and pool.forget_token:
-        tell = functools.partial(_tell_agent, survey.kube, report, pool)
+        tell = functools.partial(_tell_agent, cluster.kube, report, pool)
         steps.append(Step(f"Have {node} carry on with what pool {name} has now.", tell))
     return Plan(steps)
 
 
-async def _live_report(survey: Survey, node: str) -> NodeStorage:
-    if not survey.nodes.named(node):
+async def _live_report(cluster: ClusterState, node: str) -> NodeStorage:
+    if not cluster.nodes.named(node):
         raise NotFound(
             f"There is no node {node}. If it is gone for good, run `moorage forget-node {node}`."
         )
-    report, stopped = survey.reports.named(node), await liveness.stopped_agents(survey)
+    report, stopped = cluster.reports.named(node), await liveness.stopped_agents(cluster)
     if report is None or node in stopped:
         raise WrongState(
             f"Only a live agent can say what {node} is missing. "
@@ -83,8 +83,8 @@ async def _live_report(survey: Survey, node: str) -> NodeStorage:
     return report
 
 
-def _is_lost(survey: Survey, holder: Holder, pool: str) -> bool:
-    return survey.home(holder).pool == pool and not volume_locations.has_data(survey, holder)
+def _is_lost(cluster: ClusterState, holder: Holder, pool: str) -> bool:
+    return cluster.home(holder).pool == pool and not volume_locations.has_data(cluster, holder)
 
 
 async def _tell_agent(kube: Kube, report: NodeStorage, pool: PoolReport) -> None:
@@ -96,47 +96,49 @@ async def _tell_agent(kube: Kube, report: NodeStorage, pool: PoolReport) -> None
     await until_applied(kube, report, lambda found: kube.annotate(found, {key: None}, {}))
 
 
-def _forget(survey: Survey, holder: Holder) -> Step:
+def _forget(cluster: ClusterState, holder: Holder) -> Step:
     if isinstance(holder, Content):
-        return _forget_content(survey, holder)
-    return _forget_volume(survey, holder)
+        return _forget_content(cluster, holder)
+    return _forget_volume(cluster, holder)
 
 
-def _revocations(survey: Survey, node: str) -> Iterator[Step]:
-    for claim in survey.claims:
+def _revocations(cluster: ClusterState, node: str) -> Iterator[Step]:
+    for claim in cluster.claims:
         admitted = admission.of(claim)
-        made = survey.volumes.named(admission.volume_name(claim.uid))
+        made = cluster.volumes.named(admission.volume_name(claim.uid))
         if admitted and admitted.node == node and claim.wants_volume and not made:
             notes = dict.fromkeys((names.ADMISSION, names.SELECTED_NODE))
-            revoke = functools.partial(survey.kube.annotate, claim, notes, {names.NODE_LABEL: None})
+            revoke = functools.partial(
+                cluster.kube.annotate, claim, notes, {names.NODE_LABEL: None}
+            )
             yield Step(f"Let the pending claim {claim.key} be placed again.", revoke)
 
 
-def _claim_of(survey: Survey, volume: PersistentVolume) -> Claim | None:
+def _claim_of(cluster: ClusterState, volume: PersistentVolume) -> Claim | None:
     reference = volume.spec.claim_ref
-    claim = survey.claims.get(reference.key) if reference else None
+    claim = cluster.claims.get(reference.key) if reference else None
     # A Released PV keeps the UID of a claim that is bound to another.
     named = claim and claim.spec.volume_name in ("", volume.name)
     return claim if claim and reference and named and claim.uid == reference.uid else None
 
 
-def _forget_volume(survey: Survey, volume: PersistentVolume) -> Step:
-    owner = _claim_of(survey, volume)
+def _forget_volume(cluster: ClusterState, volume: PersistentVolume) -> Step:
+    owner = _claim_of(cluster, volume)
     retain = {"persistentVolumeReclaimPolicy": "Retain"}
     release = functools.partial(
-        _release, survey.kube, volume, owner, retain, names.PROVISIONER_FINALIZER
+        _release, cluster.kube, volume, owner, retain, names.PROVISIONER_FINALIZER
     )
     return Step(
         f"Delete {f'the claim {owner.key} and ' if owner else ''}the PV {volume.name}.", release
     )
 
 
-def _forget_content(survey: Survey, content: Content) -> Step:
-    snapshot = survey.snapshots.get(content.spec.volume_snapshot_ref.key)
+def _forget_content(cluster: ClusterState, content: Content) -> Step:
+    snapshot = cluster.snapshots.get(content.spec.volume_snapshot_ref.key)
     owner = snapshot if snapshot and content.bound_to(snapshot) else None
     retain = {"deletionPolicy": "Retain"}
     release = functools.partial(
-        _release, survey.kube, content, owner, retain, snapshots.CONTENT_FINALIZER
+        _release, cluster.kube, content, owner, retain, snapshots.CONTENT_FINALIZER
     )
     return Step(
         f"Delete {f'the snapshot {owner.key} and ' if owner else ''}the content {content.name}.",

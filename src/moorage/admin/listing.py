@@ -6,7 +6,7 @@ from collections import defaultdict
 import msgspec
 
 from moorage.admin import liveness
-from moorage.admin.cluster_state import Row, Survey
+from moorage.admin.cluster_state import ClusterState, Row
 from moorage.kube.client import ApiError, Kube, Selector
 from moorage.kube.core import Pod
 from moorage.kube.objects import Key, Part, Reference
@@ -53,10 +53,10 @@ class SnapshotRow(Row, frozen=True, kw_only=True):
     restores: list[str]  # the claims that were made from it, or are waiting to be
 
 
-async def pools(survey: Survey) -> list[PoolRow]:
-    rows, stopped = [], await liveness.stopped_agents(survey)
-    for node in sorted(node.name for node in survey.nodes):
-        if (report := survey.reports.named(node)) is None:
+async def pools(cluster: ClusterState) -> list[PoolRow]:
+    rows, stopped = [], await liveness.stopped_agents(cluster)
+    for node in sorted(node.name for node in cluster.nodes):
+        if (report := cluster.reports.named(node)) is None:
             rows.append(PoolRow(node=node, message="No agent has reported."))
         elif not report.status.pools:
             rows.append(PoolRow(node=node, message=report.status.message or "It has no pools."))
@@ -81,17 +81,17 @@ async def pools(survey: Survey) -> list[PoolRow]:
     return rows
 
 
-async def volumes(survey: Survey, namespace: str, node: str) -> list[VolumeRow]:
+async def volumes(cluster: ClusterState, namespace: str, node: str) -> list[VolumeRow]:
     """By node, the largest first. An empty namespace or node means all."""
     chosen = [
         (volume, owner, home)
-        for volume in survey.own_volumes()
+        for volume in cluster.own_volumes()
         if namespace in ("", (owner := volume.spec.claim_ref or Reference()).namespace)
-        if node in ("", (home := survey.home(volume)).node)
+        if node in ("", (home := cluster.home(volume)).node)
     ]
-    users = await pods_by_claim(survey.kube, namespace)
+    users = await pods_by_claim(cluster.kube, namespace)
     in_use = {home.node for _, owner, home in chosen if users[owner.key]}
-    used = await _used_bytes(survey.kube, in_use)
+    used = await _used_bytes(cluster.kube, in_use)
     rows = []
     for volume, owner, home in chosen:
         bound = volume.status.phase == "Bound"
@@ -104,24 +104,24 @@ async def volumes(survey: Survey, namespace: str, node: str) -> list[VolumeRow]:
                 pool=home.pool,
                 size_bytes=volume.spec.capacity.bytes,
                 used_bytes=used.get(owner.key) if bound else None,
-                status=volume.status.phase if survey.nodes.named(home.node) else "NodeGone",
+                status=volume.status.phase if cluster.nodes.named(home.node) else "NodeGone",
                 pods=users[owner.key] if bound else [],
             )
         )
     return sorted(rows, key=lambda row: (row.node, -row.size_bytes, row.namespace, row.claim))
 
 
-def snapshots(survey: Survey, namespace: str, node: str) -> list[SnapshotRow]:
-    restores = survey.claims.index(
+def snapshots(cluster: ClusterState, namespace: str, node: str) -> list[SnapshotRow]:
+    restores = cluster.claims.index(
         lambda claim: (
             [claim.sibling(claim.source.name)] if claim.source and claim.source.is_snapshot else []
         )
     )
     rows = []
-    for content in survey.own_contents():
-        owner, home = content.spec.volume_snapshot_ref, survey.home(content)
+    for content in cluster.own_contents():
+        owner, home = content.spec.volume_snapshot_ref, cluster.home(content)
         if namespace in ("", owner.namespace) and node in ("", home.node):
-            snapshot = survey.snapshots.get(owner.key)
+            snapshot = cluster.snapshots.get(owner.key)
             snapshot = snapshot if snapshot and content.bound_to(snapshot) else None
             rows.append(
                 SnapshotRow(

@@ -1,6 +1,6 @@
 """Which nodes' reports are out of date, because their agents have stopped."""
 
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.kinds import AgentPod
 from moorage.api import names
 from moorage.kube.client import ApiError, Selector
@@ -13,18 +13,18 @@ _KUBELETS = "kube-node-lease"
 _DOWN_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 
 
-async def agent_pods(survey: Survey) -> dict[str, AgentPod]:
+async def agent_pods(cluster: ClusterState) -> dict[str, AgentPod]:
     """By node. An agent need not run in a pod, and a tenant's pod may have an agent's labels."""
-    pods, ours = (await survey.kube.list(AgentPod, _AGENTS))[0], survey.namespaces
+    pods, ours = (await cluster.kube.list(AgentPod, _AGENTS))[0], cluster.namespaces
     return {pod.spec.node_name: pod for pod in pods if not ours or pod.key.namespace in ours}
 
 
-async def stopped_agents(survey: Survey) -> dict[str, str]:
+async def stopped_agents(cluster: ClusterState) -> dict[str, str]:
     """The nodes that have a report and no live agent, each with a sentence that says so."""
-    pods = await agent_pods(survey)
-    leases, found = await _leases(survey, [_KUBELETS, *survey.namespaces]), {}
-    for node in survey.nodes:
-        if report := survey.reports.named(node.name):
+    pods = await agent_pods(cluster)
+    leases, found = await _leases(cluster, [_KUBELETS, *cluster.namespaces]), {}
+    for node in cluster.nodes:
+        if report := cluster.reports.named(node.name):
             lease = leases.get(Key(report.status.namespace, names.agent_lease(node.name)))
             kubelet = leases.get(Key(_KUBELETS, node.name))
             if reason := why_stopped(node, pods.get(node.name), lease, kubelet):
@@ -47,11 +47,11 @@ def why_stopped(
     return ""
 
 
-async def _leases(survey: Survey, namespaces: list[str]) -> dict[Key, Lease]:
+async def _leases(cluster: ClusterState, namespaces: list[str]) -> dict[Key, Lease]:
     leases: list[Lease] = []
     for namespace in namespaces:
         try:
-            leases += (await survey.kube.list(Lease, Selector(namespace=namespace)))[0]
+            leases += (await cluster.kube.list(Lease, Selector(namespace=namespace)))[0]
         except ApiError as error:
             if error.code != 403:  # the pods still tell someone who may not list Leases
                 raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.orphans import OrphanRow
 from moorage.api import names
 from moorage.kube import snapshots
@@ -12,7 +12,7 @@ from moorage.util.quantity import exact_size
 
 
 def volume(
-    survey: Survey,
+    cluster: ClusterState,
     orphan: OrphanRow,
     claim: Body,
     policy: str,
@@ -24,7 +24,7 @@ def volume(
     attributes = {names.STORAGE_ID: orphan.storage_id} if orphan.storage_id else None
     name = _object_name(orphan)
     # Another node may have made a volume for the same claim, and so have the PV of that name.
-    if survey.volumes.named(name):
+    if cluster.volumes.named(name):
         name = f"{name}.{orphan.node}"[:253].rstrip(".-")
     return {
         "metadata": {

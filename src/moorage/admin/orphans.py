@@ -1,7 +1,7 @@
 """What is on a disk and has no owner: no object at all, or a PV that was released and retained."""
 
 from moorage.admin import volume_locations
-from moorage.admin.cluster_state import Row, Survey, handle_of, node_label, storage_id_of
+from moorage.admin.cluster_state import ClusterState, Row, handle_of, node_label, storage_id_of
 from moorage.api import names
 from moorage.api.names import name_in
 from moorage.kube.admission import volume_name
@@ -28,19 +28,19 @@ class OrphanRow(Row, frozen=True, kw_only=True):
     storage_id: str = ""
 
 
-def find(survey: Survey) -> list[OrphanRow]:
-    rows = [*_without_object(survey), *_released(survey)]
+def find(cluster: ClusterState) -> list[OrphanRow]:
+    rows = [*_without_object(cluster), *_released(cluster)]
     return sorted(rows, key=lambda row: (row.node, row.namespace, row.claim, row.name))
 
 
-def pick(survey: Survey, name: str, node: str) -> OrphanRow:
-    found = [one for one in find(survey) if one.name == name and node in ("", one.node)]
+def pick(cluster: ClusterState, name: str, node: str) -> OrphanRow:
+    found = [one for one in find(cluster) if one.name == name and node in ("", one.node)]
     if not found:
         raise NotFound(f"{name} is not an orphan. `moorage orphans` lists them.")
     if len(found) > 1:
         nodes = " and ".join(one.node for one in found)
         raise Conflict(f"There is a {name} on each of {nodes}. Choose with --node.")
-    for one in volume_locations.moved(survey):
+    for one in volume_locations.moved(cluster):
         if (one.node, one.orphan.id) == (found[0].node, found[0].id):
             raise WrongState(
                 f"{name} belongs to {volume_locations.describe([one.holder])}, whose disk has "
@@ -49,12 +49,12 @@ def pick(survey: Survey, name: str, node: str) -> OrphanRow:
     return found[0]
 
 
-def _without_object(survey: Survey) -> list[OrphanRow]:
+def _without_object(cluster: ClusterState) -> list[OrphanRow]:
     # A report may be out of date, and it knows only the objects that were routed to its node.
-    holders: list[PersistentVolume | Content] = [*survey.own_volumes(), *survey.own_contents()]
+    holders: list[PersistentVolume | Content] = [*cluster.own_volumes(), *cluster.own_contents()]
     named = {(node_label(holder), handle_of(holder)) for holder in holders}
     # After etcd is restored, a claim that is pending again is given its volume again.
-    awaited = {volume_name(claim.uid) for claim in survey.claims if claim.wants_volume}
+    awaited = {volume_name(claim.uid) for claim in cluster.claims if claim.wants_volume}
     return [
         OrphanRow(
             name=name_in(orphan.id),
@@ -71,7 +71,7 @@ def _without_object(survey: Survey) -> list[OrphanRow]:
             without_data=name_in(orphan.id) in pool.without_data,
             storage_id=orphan.storage_id,
         )
-        for report in survey.reports
+        for report in cluster.reports
         for pool in report.status.pools
         for orphan in pool.orphans
         if named.isdisjoint({(names.node_label(report.name), orphan.id), ("", orphan.id)})
@@ -79,7 +79,7 @@ def _without_object(survey: Survey) -> list[OrphanRow]:
     ]
 
 
-def _released(survey: Survey) -> list[OrphanRow]:
+def _released(cluster: ClusterState) -> list[OrphanRow]:
     return [
         OrphanRow(
             name=volume.name,
@@ -94,12 +94,12 @@ def _released(survey: Survey) -> list[OrphanRow]:
             created=home.report.retained.get(name_in(handle_of(volume)), ""),
             released=True,
             left_claim=True,
-            without_data=not volume_locations.has_data(survey, volume),
+            without_data=not volume_locations.has_data(cluster, volume),
             storage_id=storage_id_of(volume),
         )
-        for volume in survey.own_volumes()
+        for volume in cluster.own_volumes()
         if volume.status.phase == "Released" and not volume.deleting
         if volume.spec.persistent_volume_reclaim_policy == "Retain"
         if volume.spec.claim_ref and volume.spec.claim_ref.uid  # or it has just been reserved
-        if (home := survey.home(volume)).report
+        if (home := cluster.home(volume)).report
     ]

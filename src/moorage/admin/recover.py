@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from moorage.admin import orphan_objects, orphans, volume_locations
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.orphans import OrphanRow
 from moorage.admin.steps import Plan, Step
 from moorage.api import parameters
@@ -28,15 +28,15 @@ class Terms:
     access_mode: str = "ReadWriteOnce"
 
 
-def recover_all(survey: Survey, namespace: str, terms: Terms) -> Plan:
+def recover_all(cluster: ClusterState, namespace: str, terms: Terms) -> Plan:
     """Reserve each volume that has no PV for the claim that it was last bound to."""
-    moved = {(one.node, one.orphan.id) for one in volume_locations.moved(survey)}
+    moved = {(one.node, one.orphan.id) for one in volume_locations.moved(cluster)}
     by_claim = defaultdict(list)
-    for orphan in orphans.find(survey):
+    for orphan in orphans.find(cluster):
         chosen = orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace)
         if chosen and (orphan.node, orphan.id) not in moved:
             by_claim[Key(orphan.namespace, orphan.claim)].append(orphan)
-    plan, shared = Plan(), volume_locations.shared_storage(survey)
+    plan, shared = Plan(), volume_locations.shared_storage(cluster)
     for key, rivals in sorted(by_claim.items()):
         # A released PV needs no recovery, but it may be the one that the claim should get.
         if all(one.released for one in rivals):
@@ -46,17 +46,17 @@ def recover_all(survey: Survey, namespace: str, terms: Terms) -> Plan:
                 raise Conflict(
                     f"{key} is not recovered. {volume_locations.explain_sharing(places)}"
                 )
-            plan.steps.append(_reserve(survey, _only(survey, key, rivals), key, terms))
+            plan.steps.append(_reserve(cluster, _only(cluster, key, rivals), key, terms))
         except MoorageError as error:
             plan.refusals.append(str(error))
     return plan
 
 
-def require_every_pool(survey: Survey) -> None:
+def require_every_pool(cluster: ClusterState) -> None:
     unread = [
         node.name
-        for node in survey.nodes
-        if not (report := survey.reports.named(node.name))
+        for node in cluster.nodes
+        if not (report := cluster.reports.named(node.name))
         or not all(pool.healthy for pool in report.status.pools)
     ]
     if unread:
@@ -66,26 +66,26 @@ def require_every_pool(survey: Survey) -> None:
         )
 
 
-def adopt_orphan(survey: Survey, orphan: OrphanRow, owner: Key, terms: Terms) -> Plan:
+def adopt_orphan(cluster: ClusterState, orphan: OrphanRow, owner: Key, terms: Terms) -> Plan:
     if orphan.kind == "volume":
-        return Plan([_reserve(survey, orphan, owner, terms)])
-    if survey.snapshots.get(owner):
+        return Plan([_reserve(cluster, orphan, owner, terms)])
+    if cluster.snapshots.get(owner):
         raise Conflict(f"The snapshot {owner} exists. Give another name with --as.")
 
     async def bind() -> None:
         body = orphan_objects.content(orphan, owner._asdict(), "Retain")
         source = {"volumeSnapshotContentName": body["metadata"]["name"]}
         # The snapshot first: if its namespace is missing, the orphan is still listed.
-        await survey.kube.create(
+        await cluster.kube.create(
             Snapshot, {"metadata": owner._asdict(), "spec": {"source": source}}
         )
-        await survey.kube.create(Content, body)
+        await cluster.kube.create(Content, body)
 
     return Plan([Step(f"Make the snapshot {owner} of {_describe(orphan)}.", bind)])
 
 
-def _only(survey: Survey, key: Key, rivals: list[OrphanRow]) -> OrphanRow:
-    claim = survey.claims.get(key)
+def _only(cluster: ClusterState, key: Key, rivals: list[OrphanRow]) -> OrphanRow:
+    claim = cluster.claims.get(key)
     named = [one for one in rivals if claim and one.name == claim.spec.volume_name]
     # One that had left the claim was replaced by the one that hadn't.
     candidates = named or [one for one in rivals if not one.left_claim] or rivals
@@ -98,36 +98,38 @@ def _only(survey: Survey, key: Key, rivals: list[OrphanRow]) -> OrphanRow:
     )
 
 
-def _reserve(survey: Survey, orphan: OrphanRow, key: Key, terms: Terms) -> Step:
+def _reserve(cluster: ClusterState, orphan: OrphanRow, key: Key, terms: Terms) -> Step:
     """The PV is Retain, and no other claim than this one can bind to it."""
-    kube, claim = survey.kube, survey.claims.get(key)
+    kube, claim = cluster.kube, cluster.claims.get(key)
     if orphan.without_data:
         raise WrongState(
             f"The data of {_describe(orphan)} is missing, so {key} can't have it. "
             "Restore the data, or remove its record with `moorage orphans delete`."
         )
-    _require_vacant(survey, orphan, key, claim)
+    _require_vacant(cluster, orphan, key, claim)
     # A claim that has lost its PV takes it back only if that holds its UID.
     uid = claim.uid if claim and claim.spec.volume_name else None
     reference: Body = {**key._asdict(), "uid": uid, "resourceVersion": None}
     description = f"Reserve {_describe(orphan)} for the claim {key}."
     if orphan.left_claim and key == Key(orphan.namespace, orphan.claim):
         description += " It had been released from that claim."
-    if orphan.released and (released := survey.volumes.named(orphan.name)):
+    if orphan.released and (released := cluster.volumes.named(orphan.name)):
         change = {"spec": {"claimRef": reference}}
         return Step(description, functools.partial(kube.patch, released, change))
-    storage_class = _class_for(survey, orphan, (claim and claim.class_name) or terms.storage_class)
+    storage_class = _class_for(cluster, orphan, (claim and claim.class_name) or terms.storage_class)
     modes = claim.spec.access_modes if claim else [terms.access_mode]
-    body = orphan_objects.volume(survey, orphan, reference, "Retain", storage_class, modes)
+    body = orphan_objects.volume(cluster, orphan, reference, "Retain", storage_class, modes)
     return Step(description, functools.partial(kube.create, PersistentVolume, body))
 
 
-def _require_vacant(survey: Survey, orphan: OrphanRow, key: Key, claim: Claim | None) -> None:
+def _require_vacant(
+    cluster: ClusterState, orphan: OrphanRow, key: Key, claim: Claim | None
+) -> None:
     way_out = f"To keep both, run `moorage orphans adopt {orphan.name} --as NAME`."
-    for volume in survey.volumes:
+    for volume in cluster.volumes:
         taken = volume.spec.claim_ref and volume.spec.claim_ref.key == key
         if taken and volume.status.phase != "Released":
-            where = f" on {node}" if (node := survey.home(volume).node) else ""
+            where = f" on {node}" if (node := cluster.home(volume).node) else ""
             raise Conflict(
                 f"{key} has the PV {volume.name}{where}, not {_describe(orphan)}. {way_out}"
             )
@@ -145,8 +147,8 @@ def _require_vacant(survey: Survey, orphan: OrphanRow, key: Key, claim: Claim | 
         )
 
 
-def _class_for(survey: Survey, orphan: OrphanRow, name: str) -> StorageClass | None:
-    ours = {one.name: one for one in survey.own_classes()}
+def _class_for(cluster: ClusterState, orphan: OrphanRow, name: str) -> StorageClass | None:
+    ours = {one.name: one for one in cluster.own_classes()}
     if name:
         if name not in ours:
             fix = choices(name, ours) if ours else "Make it first."

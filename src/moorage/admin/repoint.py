@@ -6,7 +6,7 @@ from collections import defaultdict
 import msgspec
 
 from moorage.admin import listing, orphan_objects, volume_locations
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.steps import Plan, Step, until_applied, wait_for
 from moorage.admin.volume_locations import Sighting
 from moorage.api import names
@@ -21,17 +21,17 @@ from moorage.kube.timestamps import timestamp
 from moorage.util.errors import Conflict, WrongState
 
 
-async def rehome(survey: Survey, namespace: str) -> Plan:
+async def rehome(cluster: ClusterState, namespace: str) -> Plan:
     by_holder = defaultdict(list)
-    for sighting in volume_locations.moved(survey):
+    for sighting in volume_locations.moved(cluster):
         if namespace in ("", _owner(sighting).namespace):
             by_holder[sighting.holder.uid].append(sighting)
-    plan, users = Plan(), await listing.users_by_claim(survey.kube, namespace) if by_holder else {}
+    plan, users = Plan(), await listing.users_by_claim(cluster.kube, namespace) if by_holder else {}
     # PVs first, because the controller routes a snapshot by its source's PV.
     for found in sorted(by_holder.values(), key=_order):
         try:
-            _require_safe(survey, found, users.get(_owner(found[0]), []))
-            plan.steps.append(_step(survey, found[0]))
+            _require_safe(cluster, found, users.get(_owner(found[0]), []))
+            plan.steps.append(_step(cluster, found[0]))
         except (Conflict, WrongState) as error:
             plan.refusals.append(str(error))
     return plan
@@ -48,7 +48,7 @@ def _owner(sighting: Sighting) -> Key:
     return holder.spec.claim_ref.key if holder.spec.claim_ref else Key("", "")
 
 
-def _require_safe(survey: Survey, found: list[Sighting], pods: list[Pod]) -> None:
+def _require_safe(cluster: ClusterState, found: list[Sighting], pods: list[Pod]) -> None:
     sighting, what = found[0], volume_locations.describe([found[0].holder])
     if len(found) > 1:
         places = [f"{one.node}/{one.pool.name}" for one in found]
@@ -60,21 +60,21 @@ def _require_safe(survey: Survey, found: list[Sighting], pods: list[Pod]) -> Non
         )
     old, is_volume = sighting.old_node, isinstance(sighting.holder, PersistentVolume)
     there = [pod.name for pod in pods if pod.spec.node_name == old]
-    if is_volume and there and survey.nodes.named(old):
+    if is_volume and there and cluster.nodes.named(old):
         raise WrongState(f"{what} is still used on {old}, by {', '.join(there)}. Drain that first.")
 
 
-def _step(survey: Survey, sighting: Sighting) -> Step:
+def _step(cluster: ClusterState, sighting: Sighting) -> Step:
     holder, node = sighting.holder, sighting.node
     description = (
         f"Re-home {volume_locations.describe([holder])} from {sighting.old_node} to {node}, "
         f"which now has its data, made {sighting.orphan.created}."
     )
     if isinstance(holder, Content):
-        return Step(description, functools.partial(_relabel, survey.kube, holder, node))
-    claim = survey.claims.get(_owner(sighting))
+        return Step(description, functools.partial(_relabel, cluster.kube, holder, node))
+    claim = cluster.claims.get(_owner(sighting))
     bound = claim if claim and holder.bound_to(claim) else None
-    return Step(description, functools.partial(_replace, survey.kube, holder, bound, node))
+    return Step(description, functools.partial(_replace, cluster.kube, holder, bound, node))
 
 
 async def _relabel(kube: Kube, content: Content, node: str) -> None:

@@ -9,7 +9,7 @@ from moorage.kube.client import ApiError, Kube
 from moorage.kube.objects import Object
 from moorage.util.errors import Unavailable
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _POLL_SECONDS = 0.2
 
 _Kind = TypeVar("_Kind", bound=Object)
@@ -53,7 +53,7 @@ async def wait_for(
 ) -> None:
     """Return once the condition holds, or the object has gone."""
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             while found := await kube.get(type(target), target.key):
                 if found.uid != target.uid or condition(found):
                     return

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from moorage.admin.cluster_state import Survey, handle_of, storage_id_of
+from moorage.admin.cluster_state import ClusterState, handle_of, storage_id_of
 from moorage.api.names import name_in
 from moorage.kube.node_storage import Orphan, PoolReport
 from moorage.kube.snapshots import Content
@@ -25,45 +25,45 @@ class Sighting(NamedTuple):
     orphan: Orphan
 
 
-def holders(survey: Survey) -> list[Holder]:
-    everything: list[Holder] = [*survey.own_volumes(), *survey.own_contents()]
+def holders(cluster: ClusterState) -> list[Holder]:
+    everything: list[Holder] = [*cluster.own_volumes(), *cluster.own_contents()]
     return [holder for holder in everything if handle_of(holder)]
 
 
-def has_data(survey: Survey, holder: Holder) -> bool:
+def has_data(cluster: ClusterState, holder: Holder) -> bool:
     """Whether the object's own node reports its data."""
-    report = survey.home(holder).report
+    report = cluster.home(holder).report
     return report is not None and name_in(handle_of(holder)) not in report.without_data
 
 
-def sightings(survey: Survey) -> list[Sighting]:
+def sightings(cluster: ClusterState) -> list[Sighting]:
     reported = defaultdict(list)
-    for node, pool in survey.pools():
+    for node, pool in cluster.pools():
         for orphan in pool.orphans:
             reported[orphan.id].append((node, pool, orphan))
     return [
         Sighting(holder, old_node, node, pool, orphan)
-        for holder in holders(survey)
+        for holder in holders(cluster)
         for node, pool, orphan in reported[handle_of(holder)]
-        if (old_node := survey.home(holder).node) not in ("", node)
+        if (old_node := cluster.home(holder).node) not in ("", node)
         # After etcd is restored, two nodes can each have made a volume of one name.
         if not orphan.storage_id or storage_id_of(holder) in ("", orphan.storage_id)
     ]
 
 
-def moved(survey: Survey) -> list[Sighting]:
+def moved(cluster: ClusterState) -> list[Sighting]:
     """The sightings of data that its own node no longer has."""
     return [
         one
-        for one in sightings(survey)
-        if not survey.nodes.named(one.old_node) or not survey.home(one.holder).report
+        for one in sightings(cluster)
+        if not cluster.nodes.named(one.old_node) or not cluster.home(one.holder).report
     ]
 
 
-def shared_storage(survey: Survey) -> dict[str, list[str]]:
+def shared_storage(cluster: ClusterState) -> dict[str, list[str]]:
     """By identity, the storage that several nodes report, and each place as NODE/POOL."""
     places = defaultdict(list)
-    for node, pool in survey.pools():
+    for node, pool in cluster.pools():
         for identity in pool.storage_ids:
             places[identity].append(f"{node}/{pool.name}")
     return {identity: found for identity, found in places.items() if len(found) > 1}
@@ -76,10 +76,10 @@ def explain_sharing(places: list[str]) -> str:
     )
 
 
-def require_not_moved(survey: Survey, chosen: list[Holder]) -> None:
+def require_not_moved(cluster: ClusterState, chosen: list[Holder]) -> None:
     """Refuse to give up objects whose data another node has."""
     uids = {holder.uid for holder in chosen}
-    if found := [one for one in moved(survey) if one.holder.uid in uids]:
+    if found := [one for one in moved(cluster) if one.holder.uid in uids]:
         nodes = " and ".join(sorted({one.node for one in found}))
         raise WrongState(
             f"Nothing was changed, because {nodes} now has the data of "

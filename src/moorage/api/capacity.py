@@ -3,19 +3,19 @@
 import msgspec
 from msgspec.structs import replace
 
-from moorage.api.parameters import SMALLEST_FILESYSTEM
+from moorage.api.parameters import MIN_FILESYSTEM_BYTES
 from moorage.util.quantity import MiB, PiB, human_size, round_up
 
-LARGEST_VOLUME = PiB
-MOST_VOLUMES_IN_A_POOL = 1024
+MAX_VOLUME_BYTES = PiB
+MAX_VOLUMES_PER_POOL = 1024
 
 
-class Room(msgspec.Struct, frozen=True):
+class PoolCapacity(msgspec.Struct, frozen=True):
     """What a pool can still give."""
 
     free: int = 0
     unit: int = MiB
-    slots: int = MOST_VOLUMES_IN_A_POOL
+    slots: int = MAX_VOLUMES_PER_POOL
     # False where volumes are directories: no raw block, and no filesystem's minimum size.
     block_devices: bool = True
     # Where each volume takes a whole device, the sizes of the free ones.
@@ -27,12 +27,12 @@ class Room(msgspec.Struct, frozen=True):
             return 0
         if self.devices is not None:
             return max(self.devices, default=0)
-        return min(self.free, LARGEST_VOLUME) // self.unit * self.unit
+        return min(self.free, MAX_VOLUME_BYTES) // self.unit * self.unit
 
     def cost(self, size: int, filesystem: str | None) -> int:
         """The size that the volume really gets. No filesystem means raw block."""
         if filesystem and self.block_devices:
-            size = max(size, SMALLEST_FILESYSTEM[filesystem])
+            size = max(size, MIN_FILESYSTEM_BYTES[filesystem])
         if self.devices is not None:
             return min((device for device in self.devices if device >= size), default=size)
         return round_up(max(size, 1), self.unit)
@@ -42,7 +42,7 @@ class Room(msgspec.Struct, frozen=True):
             bool(filesystem or self.block_devices) and self.cost(size, filesystem) <= self.largest
         )
 
-    def after(self, size: int, filesystem: str | None) -> "Room":
+    def after(self, size: int, filesystem: str | None) -> "PoolCapacity":
         """What is left once this volume is charged, whether or not it fits."""
         cost, devices = self.cost(size, filesystem), self.devices
         if devices and cost in devices:
@@ -52,7 +52,7 @@ class Room(msgspec.Struct, frozen=True):
 
     def describe(self) -> str:
         if self.slots <= 0:
-            return f"holds its limit of {MOST_VOLUMES_IN_A_POOL} volumes"
+            return f"holds its limit of {MAX_VOLUMES_PER_POOL} volumes"
         if self.devices:
             return f"has {len(self.devices)} free devices, the largest {human_size(self.largest)}"
         return f"has {human_size(self.free)} free"

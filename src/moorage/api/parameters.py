@@ -13,7 +13,7 @@ CLAIM_NAME = f"{KUBERNETES_PREFIX}pvc/name"
 CLAIM_NAMESPACE = f"{KUBERNETES_PREFIX}pvc/namespace"
 VOLUME_NAME = f"{KUBERNETES_PREFIX}pv/name"
 
-SMALLEST_FILESYSTEM = {"ext4": 16 * MiB, "xfs": 300 * MiB, "btrfs": 128 * MiB}
+MIN_FILESYSTEM_BYTES = {"ext4": 16 * MiB, "xfs": 300 * MiB, "btrfs": 128 * MiB}
 POOL_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 POOL_NAME_RULE = "Use 1 to 63 lower-case letters, digits and dashes, with no dash at either end."
 ONE_NODE_ONLY = (
@@ -53,7 +53,7 @@ def parse(parameters: Mapping[str, str]) -> Parameters:
 
 
 def check_filesystem(fstype: str) -> str:
-    return _one_of(FSTYPE, fstype.lower(), SMALLEST_FILESYSTEM)
+    return _one_of(FSTYPE, fstype.lower(), MIN_FILESYSTEM_BYTES)
 
 
 def _one_of(key: str, value: str, valid: Collection[str]) -> str:

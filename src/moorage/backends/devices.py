@@ -14,7 +14,7 @@ from moorage.host.mount_table import MountTable
 from moorage.util.errors import MoorageError
 from moorage.util.quantity import MiB, human_size
 
-_SMALLEST = 16 * MiB
+_MIN_DEVICE_BYTES = 16 * MiB
 _RECONSIDER_SECONDS = 10
 _FILE_POOL_IMAGE = re.compile(r".*/volumes/(?P<name>[^/]+)\.img( \(deleted\))?")
 _LOGICAL_VOLUME = re.compile(r"(--|[^-])+-moorage--(?P<name>.+)")
@@ -53,8 +53,8 @@ def require_blank(device: Device) -> None:
 def require_idle(device: Device) -> None:
     if device.attribute("ro") == "1":
         raise Refused("it is read-only.")
-    if device.size < _SMALLEST:
-        raise Refused(f"it is smaller than {human_size(_SMALLEST)}.")
+    if device.size < _MIN_DEVICE_BYTES:
+        raise Refused(f"it is smaller than {human_size(_MIN_DEVICE_BYTES)}.")
     if mounts := MountTable.read().of(device.path):
         raise Refused(f"it is mounted at {mounts[0].point}.")
     if block.is_held(device.path):

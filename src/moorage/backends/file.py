@@ -11,7 +11,7 @@ from typing import NamedTuple
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
 from moorage.host import block, extents, files, loop
 from moorage.host.direct_io import Watcher
-from moorage.pools.backend import Freeze, Pool, Usage
+from moorage.pools.backend import Backend, Freeze, Usage
 from moorage.pools.record import Entry, Unreadable, Volume
 from moorage.util.errors import Conflict, OutOfRange, WrongState
 from moorage.util.quantity import human_size
@@ -27,7 +27,7 @@ class _Sharing(NamedTuple):
     counted_twice: int = 0
 
 
-class FilePool(Pool):
+class FileBackend(Backend):
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
         self._spec = spec
         self._sparse = spec.ratio > 1

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.connection import connect
 
 _Result = TypeVar("_Result")
@@ -51,12 +51,12 @@ def with_survey(
     kubeconfig: Path | None,
     context: str | None,
     namespace: str | None,
-    work: Callable[[Survey], Awaitable[_Result]],
+    work: Callable[[ClusterState], Awaitable[_Result]],
 ) -> _Result:
     async def run() -> _Result:
         kube = connect(kubeconfig, context, namespace)
         try:
-            return await work(await Survey.take(kube))
+            return await work(await ClusterState.take(kube))
         finally:
             await kube.close()
 

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from moorage.admin import doctor as checkup
 from moorage.admin import listing
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.explain import Explanation, explain_claim
 from moorage.cli import admin_flags as flags
 from moorage.cli import printing
@@ -30,8 +30,8 @@ def status(
 ) -> None:
     """Show each node's pools, with their use and health."""
 
-    async def find(survey: Survey) -> list[listing.PoolRow]:
-        return [row for row in await listing.pools(survey) if node in ("", row.node)]
+    async def find(cluster: ClusterState) -> list[listing.PoolRow]:
+        return [row for row in await listing.pools(cluster) if node in ("", row.node)]
 
     def cells(row: listing.PoolRow) -> list[printing.Cell]:
         if not row.pool:
@@ -60,8 +60,8 @@ def volumes(
 ) -> None:
     """List volumes by node, the largest first, with their owners and how full they are."""
 
-    async def find(survey: Survey) -> list[listing.VolumeRow]:
-        return await listing.volumes(survey, "" if everywhere else survey.kube.namespace, node)
+    async def find(cluster: ClusterState) -> list[listing.VolumeRow]:
+        return await listing.volumes(cluster, "" if everywhere else cluster.kube.namespace, node)
 
     def cells(row: listing.VolumeRow) -> list[printing.Cell]:
         used = "" if row.used_bytes is None else human_size(row.used_bytes)
@@ -85,8 +85,8 @@ def snapshots(
 ) -> None:
     """List snapshots by node, the largest first, with the claims that were made from them."""
 
-    async def find(survey: Survey) -> list[listing.SnapshotRow]:
-        return listing.snapshots(survey, "" if everywhere else survey.kube.namespace, node)
+    async def find(cluster: ClusterState) -> list[listing.SnapshotRow]:
+        return listing.snapshots(cluster, "" if everywhere else cluster.kube.namespace, node)
 
     def cells(row: listing.SnapshotRow) -> list[printing.Cell]:
         return [
@@ -111,8 +111,8 @@ def explain(
     if kind.lower() not in _CLAIM_KINDS or not name:
         raise Invalid(f"{claim!r} names no claim. Write pvc/NAME, and give its namespace with -n.")
 
-    async def find(survey: Survey) -> Explanation:
-        return await explain_claim(survey, Key(survey.kube.namespace, name))
+    async def find(cluster: ClusterState) -> Explanation:
+        return await explain_claim(cluster, Key(cluster.kube.namespace, name))
 
     found = flags.with_survey(kubeconfig, context, namespace, find)
     if output is not Format.TABLE:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from moorage.admin import delete_orphan, forget, orphans, repoint
-from moorage.admin.cluster_state import Survey
+from moorage.admin.cluster_state import ClusterState
 from moorage.admin.recover import Terms, adopt_orphan, recover_all, require_every_pool
 from moorage.admin.steps import Plan
 from moorage.api import names
@@ -53,10 +53,10 @@ def list_orphans(
         )
         return
 
-    async def find(survey: Survey) -> list[orphans.OrphanRow]:
+    async def find(cluster: ClusterState) -> list[orphans.OrphanRow]:
         return [
             row
-            for row in orphans.find(survey)
+            for row in orphans.find(cluster)
             if node in ("", row.node) and (everywhere or namespace in (None, row.namespace))
         ]
 
@@ -93,12 +93,12 @@ def adopt(
 ) -> None:
     """Reserve a volume for a claim, or give a snapshot a VolumeSnapshot."""
 
-    async def plan(survey: Survey) -> Plan:
-        orphan = orphans.pick(survey, name, node)
+    async def plan(cluster: ClusterState) -> Plan:
+        orphan = orphans.pick(cluster, name, node)
         key = Key(namespace or orphan.namespace, owner or orphan.claim)
         if not all(key) or "/" in key.name:
             raise Invalid(f"Say whose {name} is to be, with -n NAMESPACE and --as NAME.")
-        return adopt_orphan(survey, orphan, key, Terms(storage_class, access_mode))
+        return adopt_orphan(cluster, orphan, key, Terms(storage_class, access_mode))
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
 
@@ -117,9 +117,9 @@ def delete(
 ) -> None:
     """Destroy orphans and their data."""
 
-    async def plan(survey: Survey) -> Plan:
-        picked = [orphans.pick(survey, name, node) for name in dict.fromkeys(chosen)]
-        return Plan([delete_orphan.delete(survey, orphan) for orphan in picked])
+    async def plan(cluster: ClusterState) -> Plan:
+        picked = [orphans.pick(cluster, name, node) for name in dict.fromkeys(chosen)]
+        return Plan([delete_orphan.delete(cluster, orphan) for orphan in picked])
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
 
@@ -139,12 +139,12 @@ def recover(
 ) -> None:
     """Rebuild PVs from the disks: after the cluster's state was lost, or a disk has moved."""
 
-    async def plan(survey: Survey) -> Plan:
+    async def plan(cluster: ClusterState) -> Plan:
         if not skip_unread:
-            require_every_pool(survey)
+            require_every_pool(cluster)
         only = "" if everywhere else namespace or ""
         terms = Terms(storage_class, access_mode)
-        return await repoint.rehome(survey, only) + recover_all(survey, only, terms)
+        return await repoint.rehome(cluster, only) + recover_all(cluster, only, terms)
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
 
@@ -159,8 +159,8 @@ def forget_node(
 ) -> None:
     """Delete the claims, PVs and snapshots of a node that is gone for good."""
 
-    async def plan(survey: Survey) -> Plan:
-        return forget.forget_node(survey, names.check_node_name(node))
+    async def plan(cluster: ClusterState) -> Plan:
+        return forget.forget_node(cluster, names.check_node_name(node))
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
 
@@ -180,14 +180,14 @@ def forget_pool(
     if not node or not POOL_NAME.fullmatch(name):
         raise Invalid(f"{pool!r} names no pool. Write NODE/POOL, as `moorage status` shows them.")
 
-    async def plan(survey: Survey) -> Plan:
-        return await forget.forget_pool(survey, node, name)
+    async def plan(cluster: ClusterState) -> Plan:
+        return await forget.forget_pool(cluster, node, name)
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
 
 
 def _carry_out(
-    make_plan: Callable[[Survey], Awaitable[Plan]],
+    make_plan: Callable[[ClusterState], Awaitable[Plan]],
     kubeconfig: Path | None,
     context: str | None,
     output: Format,
@@ -198,15 +198,15 @@ def _carry_out(
     """Exits with 1 if anything was refused, having done the rest."""
     people = sys.stdout if output is Format.TABLE else sys.stderr
 
-    async def show(survey: Survey) -> Plan:
-        plan = await make_plan(survey)
+    async def show(cluster: ClusterState) -> Plan:
+        plan = await make_plan(cluster)
         lines = map(printing.plain, plan.descriptions or ["There is nothing to do."])
         print(*lines, sep="\n", file=people, flush=True)
         return plan
 
-    async def do(survey: Survey) -> None:
+    async def do(cluster: ClusterState) -> None:
         # The question may have stood for hours, and the answer was about what it showed.
-        if (fresh := await make_plan(survey)).descriptions != plan.descriptions:
+        if (fresh := await make_plan(cluster)).descriptions != plan.descriptions:
             raise WrongState("The cluster changed meanwhile, so nothing was done. Run this again.")
         for step in fresh.steps:
             await step.take()

@@ -29,7 +29,7 @@ _CODES: dict[type[Exception], Code] = {
 }
 _UNSETTLED = (Code.CANCELLED, Code.DEADLINE_EXCEEDED, Code.UNAVAILABLE, Code.ABORTED)
 # A status travels in a header, and a client drops the call if that is too long.
-_LONGEST_MESSAGE = 2000
+_MAX_MESSAGE = 2000
 
 
 class DriverError(errors.MoorageError):
@@ -78,4 +78,4 @@ def _explain(method: MethodDescriptor, error: Exception) -> str:
     # The request isn't logged: it may hold secrets.
     foreseen = isinstance(error, errors.MoorageError | OSError)
     log.warning("%s failed: %s", method.name, error, exc_info=None if foreseen else error)
-    return str(error).encode(errors="replace")[:_LONGEST_MESSAGE].decode(errors="ignore")
+    return str(error).encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore")

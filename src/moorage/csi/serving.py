@@ -15,7 +15,7 @@ from google.protobuf.message_factory import GetMessageClass
 from moorage.csi.services import Answer, DriverError, Services, answers, reply
 from moorage.util import errors
 
-_LONGEST_SOCKET_PATH = 107
+_MAX_SOCKET_PATH = 107
 _GRACE_SECONDS = 5
 
 _Context = grpc.aio.ServicerContext[Any, Any]
@@ -47,7 +47,7 @@ async def serving(path: Path, services: Services) -> AsyncIterator[None]:
 
 def _claim(path: Path) -> None:
     """Clear the path of a dead process's socket, and of nothing else."""
-    if len(bytes(path)) > _LONGEST_SOCKET_PATH:
+    if len(bytes(path)) > _MAX_SOCKET_PATH:
         raise errors.Invalid(f"{path} is too long for a socket: the limit is 107 bytes.")
     path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
     if not os.path.lexists(path):

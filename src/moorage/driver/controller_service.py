@@ -10,10 +10,10 @@ from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
 from moorage.driver.snapshot_service import SnapshotService
-from moorage.pools.manager import Store
-from moorage.pools.pool import ServedPool
+from moorage.pools.manager import PoolManager
+from moorage.pools.pool import Pool
 from moorage.pools.record import Handle, Volume
-from moorage.pools.sizing import Order
+from moorage.pools.sizing import CreateRequest
 from moorage.util.errors import Invalid, NoRoom, NotFound, OutOfRange, WrongState
 from moorage.volumes.remote_clone import Receiver
 from moorage.volumes.stage import Mounter
@@ -32,8 +32,8 @@ _CAPABILITIES = (
 
 
 class ControllerService(SnapshotService):
-    def __init__(self, store: Store, node: str, receiver: Receiver | None) -> None:
-        super().__init__(store)
+    def __init__(self, manager: PoolManager, node: str, receiver: Receiver | None) -> None:
+        super().__init__(manager)
         self._receiver = receiver
         self._node, self._label = node, names.node_label(node)
 
@@ -56,7 +56,7 @@ class ControllerService(SnapshotService):
         if requisite and not any(map(self._is_here, requisite)):
             raise NoRoom(f"This driver makes volumes on {self._node}, which requisite leaves out.")
         given = request.volume_content_source if request.HasField("volume_content_source") else None
-        order = Order(
+        order = CreateRequest(
             name=requests.name(request.name),
             size=size,
             limit=limit,
@@ -68,7 +68,7 @@ class ControllerService(SnapshotService):
             source=requests.source(given) if given else None,
         )
         if not source_node:
-            volume = await self._store.create(chosen.pool, order)
+            volume = await self._manager.create(chosen.pool, order)
         elif self._receiver and order.source and order.claim:
             volume = await self._receiver.create(chosen.pool, order, source_node)
         else:
@@ -77,8 +77,8 @@ class ControllerService(SnapshotService):
             )
         described = self._describe(volume, given)
         if order.claim:  # for its PV, by which a moved disk is told from a volume of the same name
-            storage = self._store.worker_of(Handle.parse(volume.id)).pool.storage
-            described.volume_context[names.STORAGE_ID] = storage.identity_of(volume)
+            backend = self._manager.executor_of(Handle.parse(volume.id)).pool.backend
+            described.volume_context[names.STORAGE_ID] = backend.identity_of(volume)
         return csi.CreateVolumeResponse(volume=described)
 
     async def controller_expand_volume(
@@ -93,15 +93,15 @@ class ControllerService(SnapshotService):
         except OutOfRange as error:  # which would mean that freeing space could help
             raise Invalid(str(error)) from None
         handle = Handle.parse(request.volume_id)
-        volume = await self._store.grow(handle, wanted.required_bytes, limit)
-        directory = self._store.worker_of(handle).pool.storage.holds_directories
+        volume = await self._manager.grow(handle, wanted.required_bytes, limit)
+        directory = self._manager.executor_of(handle).pool.backend.holds_directories
         return csi.ControllerExpandVolumeResponse(
             capacity_bytes=volume.size, node_expansion_required=not directory
         )
 
     async def delete_volume(self, request: csi.DeleteVolumeRequest) -> csi.DeleteVolumeResponse:
         require(volume_id=request.volume_id)
-        await delete(self._store, request.volume_id, even_if_delivered=True)
+        await delete(self._manager, request.volume_id, even_if_delivered=True)
         return csi.DeleteVolumeResponse()
 
     async def validate_volume_capabilities(
@@ -109,7 +109,7 @@ class ControllerService(SnapshotService):
     ) -> csi.ValidateVolumeCapabilitiesResponse:
         require(volume_id=request.volume_id, volume_capabilities=request.volume_capabilities)
         handle = Handle.parse(request.volume_id)
-        volume = await self._store.inspect(handle, lambda pool: pool.existing(handle))
+        volume = await self._manager.inspect(handle, lambda pool: pool.existing(handle))
         try:
             parameters.parse(request.parameters)
             for capability in request.volume_capabilities:
@@ -124,7 +124,7 @@ class ControllerService(SnapshotService):
         return csi.ValidateVolumeCapabilitiesResponse(confirmed=confirmed)
 
     async def list_volumes(self, request: csi.ListVolumesRequest) -> csi.ListVolumesResponse:
-        volumes = self._store.finished(snapshots=False)
+        volumes = self._manager.finished(snapshots=False)
         page, token = requests.page(volumes, request.starting_token, request.max_entries)
         return csi.ListVolumesResponse(
             entries=[csi.ListVolumesResponse.Entry(volume=self._describe(v)) for v in page],
@@ -138,7 +138,7 @@ class ControllerService(SnapshotService):
             return nothing
         try:
             filesystem = _filesystem(request.volume_capabilities, chosen)
-            room = (await self._store.worker(chosen.pool).measure()).room
+            room = (await self._manager.executor(chosen.pool).measure()).room
         except (Invalid, NoRoom):
             return nothing
         # Room for less than the smallest filesystem would only draw pods that must be sent back.
@@ -163,8 +163,8 @@ class ControllerService(SnapshotService):
         )
 
 
-async def delete(store: Store, volume_id: str, *, even_if_delivered: bool) -> None:
-    def release(pool: ServedPool, volume: Volume) -> None:
+async def delete(manager: PoolManager, volume_id: str, *, even_if_delivered: bool) -> None:
+    def release(pool: Pool, volume: Volume) -> None:
         if volume.delivered and not even_if_delivered:
             raise WrongState(f"Volume {volume.name} was delivered, so it may hold data.")
         Mounter(pool, volume).release()
@@ -173,7 +173,7 @@ async def delete(store: Store, volume_id: str, *, even_if_delivered: bool) -> No
         handle = Handle.parse(volume_id)
     except NotFound:
         return
-    await store.delete(handle, release=release)
+    await manager.delete(handle, release=release)
 
 
 def _filesystem(

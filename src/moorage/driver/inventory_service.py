@@ -7,48 +7,48 @@ from msgspec.structs import replace
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.driver import requests
 from moorage.driver.controller_service import delete
-from moorage.pools.executor import PoolWorker
-from moorage.pools.manager import Store
-from moorage.pools.pool import ServedPool
+from moorage.pools.executor import PoolExecutor
+from moorage.pools.manager import PoolManager
+from moorage.pools.pool import Pool
 from moorage.pools.record import Handle, Volume
-from moorage.pools.sizing import Status
+from moorage.pools.sizing import PoolStatus
 from moorage.volumes.unstage import Unmounts
 
 
 class InventoryService:
-    def __init__(self, store: Store, unmounts: Unmounts) -> None:
-        self._store, self._unmounts = store, unmounts
+    def __init__(self, manager: PoolManager, unmounts: Unmounts) -> None:
+        self._manager, self._unmounts = manager, unmounts
 
     async def watch(self, _: inventory.WatchRequest) -> AsyncIterator[inventory.Report]:
-        with self._store.changes.listen() as changed:
+        with self._manager.changes.listen() as changed:
             while True:
                 changed.clear()
-                pools = map(_describe_pool, self._store.workers)
-                yield inventory.Report(pools=pools, complaint=self._store.complaint)
+                pools = map(_describe_pool, self._manager.executors)
+                yield inventory.Report(pools=pools, complaint=self._manager.complaint)
                 await changed.wait()
 
     async def mark_delivered(self, request: inventory.VolumeRequest) -> inventory.Done:
         handle = Handle.parse(request.volume_id)
 
-        def mark(pool: ServedPool) -> None:
+        def mark(pool: Pool) -> None:
             volume = pool.existing(handle)
             if not volume.delivered:
                 pool.save(replace(volume, delivered=True))
 
-        await self._store.change(handle, mark)
+        await self._manager.change(handle, mark)
         return inventory.Done()
 
     async def set_claim(self, request: inventory.SetClaimRequest) -> inventory.Done:
         handle = Handle.parse(request.volume_id)
         claim = requests.claim(request.claim_namespace, request.claim_name)
 
-        def save(pool: ServedPool) -> None:
+        def save(pool: Pool) -> None:
             volume = pool.existing(handle)
             wanted = replace(volume, claim=claim, released=request.released, delivered=True)
             if wanted != volume:
                 pool.save(wanted)
 
-        await self._store.change(handle, save)
+        await self._manager.change(handle, save)
         return inventory.Done()
 
     async def thaw(self, request: inventory.VolumeRequest) -> inventory.Done:
@@ -56,20 +56,20 @@ class InventoryService:
         return inventory.Done()
 
     async def forget(self, request: inventory.ForgetRequest) -> inventory.Done:
-        self._store.forget(request.pool, request.token)
+        self._manager.forget(request.pool, request.token)
         return inventory.Done()
 
     async def discard(self, request: inventory.VolumeRequest) -> inventory.Done:
-        await delete(self._store, request.volume_id, even_if_delivered=False)
+        await delete(self._manager, request.volume_id, even_if_delivered=False)
         return inventory.Done()
 
 
-def _describe_pool(worker: PoolWorker) -> inventory.Pool:
-    status = worker.pool.status
+def _describe_pool(executor: PoolExecutor) -> inventory.Pool:
+    status = executor.pool.status
     room = status.room
     return inventory.Pool(
-        name=worker.spec.name,
-        type=worker.spec.type,
+        name=executor.spec.name,
+        type=executor.spec.type,
         healthy=status.healthy,
         message=status.message,
         total_bytes=status.total,
@@ -81,11 +81,11 @@ def _describe_pool(worker: PoolWorker) -> inventory.Pool:
         volumes=[_describe_volume(one, status) for one in status.volumes if not one.snapshot],
         snapshots=[_describe_volume(one, status) for one in status.volumes if one.snapshot],
         forget_token=status.forget_token,
-        former_names=worker.pool.identity.former_names,
+        former_names=executor.pool.identity.former_names,
     )
 
 
-def _describe_volume(volume: Volume, status: Status) -> inventory.Volume:
+def _describe_volume(volume: Volume, status: PoolStatus) -> inventory.Volume:
     return inventory.Volume(
         id=volume.id,
         name=volume.name,

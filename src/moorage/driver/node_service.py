@@ -9,8 +9,8 @@ from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
 from moorage.pools.backend import Consumption
-from moorage.pools.manager import Store
-from moorage.pools.pool import ServedPool
+from moorage.pools.manager import PoolManager
+from moorage.pools.pool import Pool
 from moorage.pools.record import Handle
 from moorage.util.errors import Invalid, OutOfRange, WrongState
 from moorage.volumes.stage import Mounter
@@ -26,8 +26,8 @@ _CAPABILITIES = (
 
 
 class NodeService:
-    def __init__(self, store: Store, node: str, unmounts: Unmounts) -> None:
-        self._store, self._node, self._unmounts = store, node, unmounts
+    def __init__(self, manager: PoolManager, node: str, unmounts: Unmounts) -> None:
+        self._manager, self._node, self._unmounts = manager, node, unmounts
 
     async def node_get_capabilities(
         self, _: csi.NodeGetCapabilitiesRequest
@@ -93,16 +93,16 @@ class NodeService:
         require(volume_id=request.volume_id, volume_path=request.volume_path)
         handle = Handle.parse(request.volume_id)
 
-        def measure(pool: ServedPool) -> list[csi.VolumeUsage]:
+        def measure(pool: Pool) -> list[csi.VolumeUsage]:
             volume, path = pool.existing(handle), Path(os.path.realpath(request.volume_path))
             Mounter(pool, volume).require_mounted(path)
             if volume.filesystem is None:
                 return [csi.VolumeUsage(unit=csi.VolumeUsage.BYTES, total=volume.size)]
-            if pool.storage.holds_directories:
-                return _directory_usage(volume.size, pool.storage.consumption(volume))
+            if pool.backend.holds_directories:
+                return _directory_usage(volume.size, pool.backend.consumption(volume))
             return _filesystem_usage(os.statvfs(path))
 
-        return csi.NodeGetVolumeStatsResponse(usage=await self._store.inspect(handle, measure))
+        return csi.NodeGetVolumeStatsResponse(usage=await self._manager.inspect(handle, measure))
 
     async def node_expand_volume(
         self, request: csi.NodeExpandVolumeRequest
@@ -110,7 +110,7 @@ class NodeService:
         require(volume_id=request.volume_id, volume_path=request.volume_path)
         handle = Handle.parse(request.volume_id)
 
-        def expand(pool: ServedPool) -> int:
+        def expand(pool: Pool) -> int:
             volume = pool.existing(handle)
             mounter = Mounter(pool, volume)
             mounter.require_mounted(Path(os.path.realpath(request.volume_path)))
@@ -122,19 +122,21 @@ class NodeService:
             mounter.expand()
             return volume.size
 
-        return csi.NodeExpandVolumeResponse(capacity_bytes=await self._store.change(handle, expand))
+        return csi.NodeExpandVolumeResponse(
+            capacity_bytes=await self._manager.change(handle, expand)
+        )
 
     async def _mount(self, volume_id: str, operation: Callable[[Mounter], None]) -> None:
         handle = Handle.parse(volume_id)
-        await self._store.change(
+        await self._manager.change(
             handle, lambda pool: operation(Mounter(pool, pool.existing(handle)))
         )
 
     def _mount_point(self, field: str, text: str) -> Path:
         path = requests.mount_point(field, text)
-        for worker in self._store.workers:
-            if path.is_relative_to(worker.spec.location):
-                raise Invalid(f"{field} lies inside pool {worker.spec.name}: {text}.")
+        for executor in self._manager.executors:
+            if path.is_relative_to(executor.spec.location):
+                raise Invalid(f"{field} lies inside pool {executor.spec.name}: {text}.")
         return path
 
 

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Sized
 from pathlib import Path
 
 from moorage.api import parameters
-from moorage.api.capacity import LARGEST_VOLUME
+from moorage.api.capacity import MAX_VOLUME_BYTES
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.host import mount_options
-from moorage.pools.record import Claim, Handle, Volume, stored_name
-from moorage.pools.sizing import Source
+from moorage.pools.record import ClaimName, Handle, Volume, stored_name
+from moorage.pools.sizing import ContentSource
 from moorage.util.errors import Busy, Invalid, OutOfRange
 from moorage.util.quantity import GiB, human_size
 from moorage.volumes.stage import Access
 
 DEFAULT_SIZE = GiB
 
-_LONGEST_NAME = 128
+_MAX_NAME = 128
 _PAGE_TOKEN = "after:"
-_LONGEST_PATH = 4000
+_MAX_PATH = 4000
 _Mode = csi.VolumeCapability.AccessMode
 _SUPPORTED_MODES = (
     _Mode.SINGLE_NODE_WRITER,
@@ -35,25 +35,25 @@ def require(**fields: Sized) -> None:
 
 
 def name(given: str) -> str:
-    if len(given.encode()) > _LONGEST_NAME:
-        raise Invalid(f"The name is past the limit of {_LONGEST_NAME} bytes.")
+    if len(given.encode()) > _MAX_NAME:
+        raise Invalid(f"The name is past the limit of {_MAX_NAME} bytes.")
     return stored_name(given)
 
 
-def claim(namespace: str, name: str) -> Claim | None:
+def claim(namespace: str, name: str) -> ClaimName | None:
     if not namespace or not name:
         return None
     if len(namespace.encode()) > 63 or len(name.encode()) > 253:
         raise Invalid("The claim's namespace or name is longer than Kubernetes allows.")
-    return Claim(namespace, name)
+    return ClaimName(namespace, name)
 
 
-def source(given: csi.VolumeContentSource) -> Source:
+def source(given: csi.VolumeContentSource) -> ContentSource:
     snapshot = given.HasField("snapshot")
     source_id = given.snapshot.snapshot_id if snapshot else given.volume.volume_id
     if not source_id:
         raise Invalid("volume_content_source must name a snapshot or a volume.")
-    return Source(Handle.parse(source_id), snapshot)
+    return ContentSource(Handle.parse(source_id), snapshot)
 
 
 def access(capability: csi.VolumeCapability) -> Access:
@@ -80,8 +80,8 @@ def size_range(given: csi.CapacityRange) -> tuple[int, int | None]:
         raise Invalid("capacity_range can't be negative.")
     if limit and limit < size:
         raise Invalid(f"capacity_range requires {size} bytes, but has a limit of {limit}.")
-    if size > LARGEST_VOLUME:
-        raise OutOfRange(f"{human_size(size)} is past the limit of {human_size(LARGEST_VOLUME)}.")
+    if size > MAX_VOLUME_BYTES:
+        raise OutOfRange(f"{human_size(size)} is past the limit of {human_size(MAX_VOLUME_BYTES)}.")
     if not size:
         # Half the limit leaves room for any pool's rounding.
         size = DEFAULT_SIZE if not limit or limit >= DEFAULT_SIZE else limit // 2
@@ -91,7 +91,7 @@ def size_range(given: csi.CapacityRange) -> tuple[int, int | None]:
 def mount_point(field: str, text: str) -> Path:
     """A path to mount on, as the mount table would spell it."""
     path = Path(text)
-    if not path.is_absolute() or ".." in path.parts or "\0" in text or len(text) > _LONGEST_PATH:
+    if not path.is_absolute() or ".." in path.parts or "\0" in text or len(text) > _MAX_PATH:
         raise Invalid(f"{field} must be an absolute path without `..`, not {text[:200]!r}.")
     if os.path.islink(path):
         raise Invalid(f"{field} is a symlink: {text}. Give the real path.")

@@ -11,25 +11,29 @@ from moorage.driver.controller_service import ControllerService
 from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
 from moorage.driver.node_service import NodeService
-from moorage.pools.manager import Store
+from moorage.pools.manager import PoolManager
 from moorage.volumes.remote_clone import Receiver
 from moorage.volumes.unstage import Unmounts
 
 
 @contextlib.asynccontextmanager
 async def serving_driver(
-    socket: Path, store: Store, node: str, kubelet_dir: Path, receiver: Receiver | None = None
+    socket: Path,
+    manager: PoolManager,
+    node: str,
+    kubelet_dir: Path,
+    receiver: Receiver | None = None,
 ) -> AsyncIterator[Services]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
-    unmounts = Unmounts(store, kubelet_dir)
+    unmounts = Unmounts(manager, kubelet_dir)
     services = {
         csi["Identity"]: IdentityService(),
-        csi["Controller"]: ControllerService(store, node, receiver),
-        csi["Node"]: NodeService(store, node, unmounts),
-        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: InventoryService(store, unmounts),
+        csi["Controller"]: ControllerService(manager, node, receiver),
+        csi["Node"]: NodeService(manager, node, unmounts),
+        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: InventoryService(manager, unmounts),
     }
     async with serving(socket, services):
         try:
             yield services
         finally:
-            await store.stop()
+            await manager.stop()

@@ -6,15 +6,15 @@ from moorage.api import parameters
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
-from moorage.pools.manager import Store
+from moorage.pools.manager import PoolManager
 from moorage.pools.record import Handle, Volume
-from moorage.pools.sizing import Order, Source
+from moorage.pools.sizing import ContentSource, CreateRequest
 from moorage.util.errors import Invalid, NotFound
 
 
 class SnapshotService:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, manager: PoolManager) -> None:
+        self._manager = manager
 
     async def create_snapshot(
         self, request: csi.CreateSnapshotRequest
@@ -23,9 +23,9 @@ class SnapshotService:
         for key in request.parameters:
             if not key.startswith(parameters.KUBERNETES_PREFIX):
                 raise Invalid(f"A VolumeSnapshotClass of Moorage's has no parameter {key!r}.")
-        source = Source(Handle.parse(request.source_volume_id), snapshot=False)
-        order = Order(requests.name(request.name), source=source, snapshot=True)
-        return csi.CreateSnapshotResponse(snapshot=_describe(await self._store.snapshot(order)))
+        source = ContentSource(Handle.parse(request.source_volume_id), snapshot=False)
+        order = CreateRequest(requests.name(request.name), source=source, snapshot=True)
+        return csi.CreateSnapshotResponse(snapshot=_describe(await self._manager.snapshot(order)))
 
     async def delete_snapshot(
         self, request: csi.DeleteSnapshotRequest
@@ -35,13 +35,13 @@ class SnapshotService:
             handle = Handle.parse(request.snapshot_id)
         except NotFound:
             return csi.DeleteSnapshotResponse()
-        await self._store.delete(handle, snapshot=True)
+        await self._manager.delete(handle, snapshot=True)
         return csi.DeleteSnapshotResponse()
 
     async def list_snapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
         matching = [
             snapshot
-            for snapshot in self._store.finished(snapshots=True)
+            for snapshot in self._manager.finished(snapshots=True)
             if request.snapshot_id in ("", snapshot.id)
             and request.source_volume_id in ("", snapshot.source)
         ]

@@ -15,7 +15,7 @@ from moorage.host.block import Device
 from moorage.util.errors import MoorageError
 from moorage.util.quantity import MiB
 
-SMALLEST_GROWN_BTRFS = 256 * MiB  # the kernel resizes to nothing less
+MIN_GROWN_BTRFS = 256 * MiB  # the kernel resizes to nothing less
 
 _FREEZE, _THAW = 0xC0045877, 0xC0045878
 _EXT4_RESIZE, _BTRFS_RESIZE = 0x40086610, 0x50009403
@@ -139,7 +139,7 @@ def _grow_xfs(root: int, size: int) -> None:
 
 
 def _grow_btrfs(root: int, size: int) -> None:
-    if size >= SMALLEST_GROWN_BTRFS:
+    if size >= MIN_GROWN_BTRFS:
         fcntl.ioctl(root, _BTRFS_RESIZE, bytearray(struct.pack("=8x4088s", b"max")))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, TypeVar
 import msgspec
 
 from moorage.api import names
-from moorage.api.parameters import SMALLEST_FILESYSTEM
+from moorage.api.parameters import MIN_FILESYSTEM_BYTES
 from moorage.kube.objects import Key, Part
 from moorage.kube.storage import Claim
 from moorage.util.errors import WrongState
@@ -84,7 +84,7 @@ def of(claim: Claim) -> Admission | None:
     found = _parse(claim, Admission)
     if found is None or found.uid != claim.uid or found.format != FORMAT:
         return None
-    return found if found.need.filesystem in (None, *SMALLEST_FILESYSTEM) else None
+    return found if found.need.filesystem in (None, *MIN_FILESYSTEM_BYTES) else None
 
 
 def refuse_newer(claim: Claim) -> None:

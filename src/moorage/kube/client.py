@@ -29,7 +29,7 @@ MAX_PATCH_BURST, MAX_PATCHES_A_SECOND = 60, 1
 # No tenant can write these, and their writers keep a pace of their own.
 _SELF_PACED = ("Lease", "NodeStorage", "CSIStorageCapacity")
 _PAGE = 500
-_MOST_THROTTLED_TRIES = 5
+_MAX_THROTTLED_TRIES = 5
 
 
 class ApiError(MoorageError):
@@ -226,7 +226,7 @@ class Kube:
         query: Mapping[str, str] | None = None,
     ) -> bytes:
         content = b"" if body is None else msgspec.json.encode(body)
-        for _ in range(_MOST_THROTTLED_TRIES):
+        for _ in range(_MAX_THROTTLED_TRIES):
             if self._throttle:
                 await self._throttle.wait()
             request = self._session.request(method, path, query or {}, content, content_type)

@@ -17,7 +17,7 @@ from moorage.util.text import shorten
 
 log = logging.getLogger(__name__)
 
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 # The API server forgets an Event after an hour, so one that still holds is said again.
 _REPEAT_SECONDS = 600
 # New messages for one object and reason: a few at once, and after that one a minute.
@@ -34,7 +34,7 @@ class _Said:
 class _Outbox:
     def __init__(self, kube: Kube, lull: Lull | None = None) -> None:
         self._kube, self._lull = kube, lull
-        self._events: asyncio.Queue[Body] = asyncio.Queue(_MOST_REMEMBERED)
+        self._events: asyncio.Queue[Body] = asyncio.Queue(_MAX_REMEMBERED)
 
     def put(self, event: Body) -> None:
         with contextlib.suppress(asyncio.QueueFull):
@@ -101,6 +101,6 @@ class Recorder:
             return False
         self._said[topic] = _Said(message, now, allowance - 1)
         self._said.move_to_end(topic)
-        if len(self._said) > _MOST_REMEMBERED:
+        if len(self._said) > _MAX_REMEMBERED:
             self._said.popitem(last=False)
         return True

@@ -13,7 +13,7 @@ import httptools
 MAX_HEAD_BYTES = 64 * 1024
 MAX_BODY_BYTES = 32 * 1024 * 1024  # of an answer, or of one line of a watch
 
-_MOST_CONNECTIONS = 64
+_MAX_CONNECTIONS = 64
 _IDLE_SECONDS = 80  # the API server closes a connection after 90
 _READ_BYTES = 256 * 1024
 # Without these, a watch whose peer vanished would stay silent until its own timeout.
@@ -101,7 +101,7 @@ class Http:
         self._address = server.hostname, server.port or (443 if self._tls else 80)
         self._host, self._root = server.netloc, server.path.rstrip("/")
         self._timeout = timeout
-        self._turns = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter, float]] = []
 
     @contextlib.asynccontextmanager

@@ -15,8 +15,8 @@ from moorage.util.aio import Broadcast, run_together
 log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = (300, 600)
-_SHORTEST_WATCH_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 5
+_MIN_WATCH_SECONDS = 0.5
+_MAX_PAUSE_SECONDS = 5
 _CATCH_UP_SECONDS = 30
 
 
@@ -130,7 +130,7 @@ class Informer(Generic[Kind]):
             except Exception:
                 log.exception("Watching %s failed.", self._kind.api.plural)
             failures += 1
-            pause = min(_LONGEST_PAUSE_SECONDS, 0.25 * 2 ** min(failures, 10))
+            pause = min(_MAX_PAUSE_SECONDS, 0.25 * 2 ** min(failures, 10))
             await asyncio.sleep(random.uniform(pause / 2, pause))
 
     async def _follow(self) -> None:
@@ -142,7 +142,7 @@ class Informer(Generic[Kind]):
         while True:
             started = time.monotonic()
             await self._watch()
-            await asyncio.sleep(started + _SHORTEST_WATCH_SECONDS - time.monotonic())
+            await asyncio.sleep(started + _MIN_WATCH_SECONDS - time.monotonic())
 
     async def _relist(self) -> None:
         found, version = await self._kube.list(self._kind, self._selector)

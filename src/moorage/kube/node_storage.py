@@ -1,6 +1,6 @@
 """NodeStorage: a node's report of its pools."""
 
-from moorage.api.capacity import MOST_VOLUMES_IN_A_POOL, Room
+from moorage.api.capacity import MAX_VOLUMES_PER_POOL, PoolCapacity
 from moorage.kube.objects import Api, Object, Part
 from moorage.util.quantity import MiB
 
@@ -49,11 +49,11 @@ class PoolReport(Part, frozen=True):
     forget_token: str = ""
 
     @property
-    def room(self) -> Room:
-        return Room(
+    def room(self) -> PoolCapacity:
+        return PoolCapacity(
             free=self.free_bytes,
             unit=self.unit_bytes,
-            slots=MOST_VOLUMES_IN_A_POOL - len(self.volumes) - len(self.snapshots),
+            slots=MAX_VOLUMES_PER_POOL - len(self.volumes) - len(self.snapshots),
             block_devices=not self.filesystem_only,
             devices=self.free_devices,
         )

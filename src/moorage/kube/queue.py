@@ -20,7 +20,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Pace:
+class QueueOptions:
     workers: int = 16
     first_retry: float = 0.25
     longest_retry: float = 30
@@ -31,7 +31,7 @@ class Pace:
         return min(self.longest_retry, self.first_retry * 2.0 ** min(failures - 1, 30))
 
 
-DEFAULT_PACE = Pace()
+DEFAULT_OPTIONS = QueueOptions()
 
 _in_service: set["WorkQueue[Any]"] = set()
 
@@ -53,11 +53,11 @@ class WorkQueue(Generic[_Key]):
         self,
         name: str,
         reconcile: Callable[[_Key], Awaitable[float | None]],
-        pace: Pace = DEFAULT_PACE,
+        options: QueueOptions = DEFAULT_OPTIONS,
         lane_of: Callable[[_Key], Hashable] = lambda key: None,
     ) -> None:
-        self.name, self._reconcile, self._pace, self._lane_of = name, reconcile, pace, lane_of
-        self._lanes = KeyedLocks(pace.workers)
+        self.name, self._reconcile, self._options, self._lane_of = name, reconcile, options, lane_of
+        self._lanes = KeyedLocks(options.workers)
         self._ready: asyncio.Queue[_Key] = asyncio.Queue()
         self._wanted: set[_Key] = set()
         self._running: dict[_Key, float] = {}  # and since when
@@ -102,7 +102,7 @@ class WorkQueue(Generic[_Key]):
                 timer.cancel()
 
     def is_stuck(self) -> bool:
-        return self.longest_running() > self._pace.stuck_after
+        return self.longest_running() > self._options.stuck_after
 
     def longest_running(self) -> float:
         now = time.monotonic()
@@ -147,6 +147,6 @@ class WorkQueue(Generic[_Key]):
             )
             self._failures[key] += 1
             self._retries.inc()
-            return self._pace.pause(self._failures[key])
+            return self._options.pause(self._failures[key])
         self._failures.pop(key, None)
         return again

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from moorage.kube.client import Kind, Kube
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Key, Object
-from moorage.kube.queue import DEFAULT_PACE, Pace, WorkQueue
+from moorage.kube.queue import DEFAULT_OPTIONS, QueueOptions, WorkQueue
 from moorage.kube.storage import Claim
 
 Dependant = TypeVar("Dependant", bound=Object)
@@ -36,9 +36,9 @@ class Guard(Generic[Kind]):
         dependants: Informer[Dependant],
         sources_of: Callable[[Dependant], list[Key]],
         is_ours: Callable[[Dependant], bool],
-        pace: Pace = DEFAULT_PACE,
+        options: QueueOptions = DEFAULT_OPTIONS,
     ) -> None:
-        self.queue = WorkQueue(finalizer.rpartition("/")[2], self._reconcile, pace)
+        self.queue = WorkQueue(finalizer.rpartition("/")[2], self._reconcile, options)
         self._kube, self._finalizer, self._sources = kube, finalizer, sources
         waiting = dependants.index(sources_of)
         self._wanted: Callable[[Key], bool] = lambda key: any(map(is_ours, waiting[key]))

@@ -95,7 +95,7 @@ class CapacityPublisher:
         segments: Callable[[StorageClass], Iterable[Segment]],
     ) -> None:
         """`segments` gives the segments to publish for one of the driver's classes."""
-        self.queue = WorkQueue("csistoragecapacity", self._reconcile, context.pace, self._lane)
+        self.queue = WorkQueue("csistoragecapacity", self._reconcile, context.options, self._lane)
         self._context, self._published, self._labels = context, published, labels
         self._owner, self._segments = owner, segments
         self._by_slot = published.index(lambda capacity: [_slot(capacity)])

@@ -11,7 +11,7 @@ from moorage.csi.services import Code, DriverError
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer
-from moorage.kube.queue import DEFAULT_PACE, Pace
+from moorage.kube.queue import DEFAULT_OPTIONS, QueueOptions
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 from moorage.util.errors import Invalid, choices
 
@@ -84,7 +84,7 @@ class Context:
     volumes: Informer[PersistentVolume]
     classes: Informer[StorageClass]
     conventions: Conventions = Conventions()
-    pace: Pace = DEFAULT_PACE
+    options: QueueOptions = DEFAULT_OPTIONS
 
     def lane(self, handle: str) -> str:
         """Work queues by pool, so that a stuck disk can't take up every worker."""

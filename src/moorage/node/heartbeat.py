@@ -14,7 +14,7 @@ _RENEW_SECONDS, _DURATION_SECONDS = 10, 30
 
 class Heartbeat:
     def __init__(self, context: Context, nodes: Informer[Node]) -> None:
-        self.queue = WorkQueue("heartbeat", self._reconcile, context.pace)
+        self.queue = WorkQueue("heartbeat", self._reconcile, context.options)
         self._kube, self._nodes = context.kube, nodes
         self._key = Key(context.kube.namespace, names.agent_lease(context.node))
         self._identity = own_identity()

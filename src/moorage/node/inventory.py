@@ -13,12 +13,12 @@ from moorage.util.quantity import MiB
 log = logging.getLogger(__name__)
 
 # Between reports. It doubles for as long as the changes keep coming.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 1.0
+_MIN_PAUSE, _MAX_PAUSE = 0.25, 1.0
 # A new volume is charged for, and finished a moment later. One report will do for both.
 _GATHER_SECONDS = 0.1
 # A filesystem frees a deleted file's blocks a moment later, so figures are exact for a while.
 _SETTLE_SECONDS = 5
-_LEAST_DRIFT, _MOST_DRIFT = MiB, 256 * MiB
+_MIN_DRIFT, _MAX_DRIFT = MiB, 256 * MiB
 
 
 def same_contents(old: inventory.Report, new: inventory.Report) -> bool:
@@ -36,7 +36,7 @@ def same_contents(old: inventory.Report, new: inventory.Report) -> bool:
 
 def drifted(old: inventory.Pool, new: inventory.Pool) -> bool:
     """Free space on a shared filesystem moves with every log line. Only 1% of it is news."""
-    tolerance = min(max(old.total_bytes // 100, _LEAST_DRIFT), _MOST_DRIFT)
+    tolerance = min(max(old.total_bytes // 100, _MIN_DRIFT), _MAX_DRIFT)
     return abs(new.free_bytes - old.free_bytes) >= tolerance
 
 
@@ -61,7 +61,7 @@ class Inventory:
             self._arrived.set()
 
     async def _announce(self) -> None:
-        settled, pause = 0.0, _SHORTEST_PAUSE
+        settled, pause = 0.0, _MIN_PAUSE
         while True:
             if not self._arrived.is_set():
                 await self._arrived.wait()
@@ -80,4 +80,4 @@ class Inventory:
                         log.exception("Handling the inventory failed.")
                 await asyncio.sleep(pause)
                 busy = self._arrived.is_set()
-                pause = min(2 * pause, _LONGEST_PAUSE) if busy else _SHORTEST_PAUSE
+                pause = min(2 * pause, _MAX_PAUSE) if busy else _MIN_PAUSE

@@ -46,7 +46,7 @@ class Ownership:
     def __init__(
         self, context: Context, stock: Inventory, is_here: Callable[[PersistentVolume], bool]
     ) -> None:
-        self.queue = WorkQueue("ownership", self._reconcile, context.pace, context.lane)
+        self.queue = WorkQueue("ownership", self._reconcile, context.options, context.lane)
         # By handle: PVs that went before their last state was recorded.
         self.departed: dict[str, PersistentVolume] = {}
         self._context, self._stock, self._is_here = context, stock, is_here

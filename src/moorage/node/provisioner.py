@@ -19,7 +19,7 @@ from moorage.util.aio import KeyedLocks
 from moorage.util.errors import MoorageError, NotFound
 
 # The controller admits a group one claim after another, and may die in between.
-_GROUP_PATIENCE_SECONDS = 10
+_GROUP_TIMEOUT_SECONDS = 10
 _IN_PROGRESS_SECONDS = 0.5
 
 
@@ -37,7 +37,7 @@ def admitted_group(claim: Claim, node: str) -> Group | None:
 
 class Provisioner:
     def __init__(self, context: Context, maker: VolumeMaker, locks: KeyedLocks) -> None:
-        self.queue = WorkQueue("claims", self._reconcile, context.pace, self._pools)
+        self.queue = WorkQueue("claims", self._reconcile, context.options, self._pools)
         self._context, self._maker, self._locks = context, maker, locks
         self._incomplete_since: dict[Group, float] = {}
         self._untried: set[Group] = set()  # lone claims whose admission has only just arrived
@@ -82,7 +82,7 @@ class Provisioner:
                 )
             claims = self._unmade(group, live)
             if not self._complete(group, live):
-                if (left := since + _GROUP_PATIENCE_SECONDS - time.monotonic()) > 0:
+                if (left := since + _GROUP_TIMEOUT_SECONDS - time.monotonic()) > 0:
                     self._incomplete_since[group] = since
                     return left
                 await self._give_back(claims, [], "Not all of the pod's claims were admitted here.")

@@ -64,7 +64,10 @@ class Reclaimer:
     ) -> None:
         """`claim_naming` finds a claim by its volumeName, where the cache doesn't hold them all."""
         self.queue = WorkQueue(
-            "volumes", self._reconcile, context.pace, lambda key: context.lane_of_volume(key.name)
+            "volumes",
+            self._reconcile,
+            context.options,
+            lambda key: context.lane_of_volume(key.name),
         )
         self._context, self._is_here, self._is_attached = context, is_here, is_attached
         self._by_handle = context.volumes.index(lambda volume: filter(None, [self._handle(volume)]))

@@ -127,7 +127,7 @@ class Reporter:
     ) -> None:
         """`unsettled` holds the handles whose records are about to change. It may change itself."""
         self._unsettled = unsettled
-        self.queue = WorkQueue("reporting", self._reconcile, context.pace)
+        self.queue = WorkQueue("reporting", self._reconcile, context.options)
         self._context, self._stock, self._nodes, self._reports = context, stock, nodes, reports
         self._contents, self._examine, self._copies = contents, examine, copies
         self._findings: tuple[Finding, ...] = ()

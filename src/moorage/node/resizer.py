@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from moorage.api import names
-from moorage.api.capacity import LARGEST_VOLUME
+from moorage.api.capacity import MAX_VOLUME_BYTES
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
 from moorage.kube import migration
@@ -28,7 +28,7 @@ _NO_NODE_WORK = "volume.kubernetes.io/node-expansion-not-required"
 _POD_POLL_SECONDS = 5
 _INFEASIBLE_CODES = (Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.NOT_FOUND)
 _PAST_THE_LIMIT = (
-    f"The request is past the limit of {human_size(LARGEST_VOLUME)} for a volume. "
+    f"The request is past the limit of {human_size(MAX_VOLUME_BYTES)} for a volume. "
     "Lower resources.requests.storage."
 )
 
@@ -43,7 +43,7 @@ class _Failure(NamedTuple):
 
 class Resizer:
     def __init__(self, context: Context, is_here: Callable[[PersistentVolume], bool]) -> None:
-        self.queue = WorkQueue("resizing", self._reconcile, context.pace, self._lane)
+        self.queue = WorkQueue("resizing", self._reconcile, context.options, self._lane)
         self._context, self._is_here = context, is_here
         self._node_only = Capability.EXPAND_VOLUME not in context.driver.capabilities
         # Each try writes the claim's status, so the queue's own back-off would never be reached.
@@ -92,7 +92,7 @@ class Resizer:
             if claim.status.capacity.bytes >= size and _OLD_CAPACITY in volume.annotations:
                 await self._context.kube.annotate(volume, {_OLD_CAPACITY: None}, {})
             return None
-        if target > LARGEST_VOLUME and self._context.driver.name == names.DRIVER:
+        if target > MAX_VOLUME_BYTES and self._context.driver.name == names.DRIVER:
             self._failures.pop(key, None)
             await self._refuse_size(claim)
             return None
@@ -201,9 +201,9 @@ class Resizer:
             context.events.normal(claim, "VolumeResizeSuccessful", message)
 
     async def _fail(self, claim: Claim, target: int, error: DriverError) -> float:
-        pace, earlier = self._context.pace, self._failures.get(claim.key)
+        options, earlier = self._context.options, self._failures.get(claim.key)
         tries, infeasible = earlier.tries + 1 if earlier else 1, error.code in _INFEASIBLE_CODES
-        pause = pace.longest_retry if infeasible else pace.pause(tries)
+        pause = options.longest_retry if infeasible else options.pause(tries)
         self._failures[claim.key] = _Failure(
             claim.uid, target, tries, time.monotonic() + pause, error.code
         )

@@ -16,7 +16,7 @@ _POLL_SECONDS = 2
 
 class Loans:
     def __init__(self, context: Context, stock: Inventory) -> None:
-        self.queue = WorkQueue("loans", self._reconcile, context.pace, self._lane)
+        self.queue = WorkQueue("loans", self._reconcile, context.options, self._lane)
         self._context, self._stock = context, stock
         self._loans: dict[str, inventory.Volume] = {}
         stock.on_change(self._take_stock)

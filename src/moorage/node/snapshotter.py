@@ -45,7 +45,7 @@ def is_settled(content: Content) -> bool:
 
 class Snapshotter:
     def __init__(self, context: Context, contents: Informer[Content]) -> None:
-        self.queue = WorkQueue("snapshots", self._reconcile, context.pace, self._lane)
+        self.queue = WorkQueue("snapshots", self._reconcile, context.options, self._lane)
         self._context, self._kube, self._contents = context, context.kube, contents
         contents.on_change(self._changed)
 

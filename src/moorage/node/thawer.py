@@ -19,7 +19,7 @@ _THAW_SECONDS = 2
 class Thawer:
     def __init__(self, context: Context, pods: Informer[Pod]) -> None:
         """`pods` holds those of this node."""
-        self.queue = WorkQueue("thawing", self._reconcile, context.pace)
+        self.queue = WorkQueue("thawing", self._reconcile, context.options)
         self._context = context
         self._users = pods.index(Pod.claim_keys)
         self._abandoned: set[Key] = set()  # claims whose oldest pod was removed by force

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from moorage.api.capacity import MOST_VOLUMES_IN_A_POOL
+from moorage.api.capacity import MAX_VOLUMES_PER_POOL
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.csi.services import Code, DriverError
 from moorage.kube.admission import VOLUME_PREFIX, volume_name
@@ -20,12 +20,12 @@ class Sweeper:
     def __init__(
         self, context: Context, stock: Inventory, maker: VolumeMaker, locks: KeyedLocks, lull: Lull
     ) -> None:
-        self.queue = WorkQueue("sweeping", self._reconcile, context.pace, self._lane)
+        self.queue = WorkQueue("sweeping", self._reconcile, context.options, self._lane)
         self._context, self._stock, self._maker, self._locks = context, stock, maker, locks
         self._lull = lull
         self._undelivered: dict[str, inventory.Volume] = {}
         # The copies whose claims we saw being deleted.
-        self._deleted: deque[str] = deque(maxlen=MOST_VOLUMES_IN_A_POOL)
+        self._deleted: deque[str] = deque(maxlen=MAX_VOLUMES_PER_POOL)
         self._by_handle = context.volumes.index(lambda volume: [volume.spec.csi.volume_handle])
         stock.on_change(self._take_stock)
         context.claims.on_object(self._claim_changed)

@@ -54,7 +54,7 @@ class Consumption(NamedTuple):
     inode_limit: int = 0
 
 
-class Pool(ABC):
+class Backend(ABC):
     """Every method may block, and may be killed at any line and then called again.
 
     A snapshot is stored as a volume that is never staged. A pool whose storage is missing or

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from moorage.pools.pool import ServedPool
-from moorage.pools.sizing import Status
+from moorage.pools.pool import Pool
+from moorage.pools.sizing import PoolStatus
 from moorage.pools.spec import PoolSpec
 from moorage.util.aio import wait_for_event
 from moorage.util.errors import Busy, Unavailable
@@ -23,14 +23,14 @@ _COPIES_AT_ONCE = _BRANCHES_AT_ONCE = _REMOVALS_AT_ONCE = 4
 _STUCK_SECONDS = 30
 _COALESCE_SECONDS = 0.1
 _DRAIN_SECONDS = 2  # how long a working pool holds up new operations in order to be opened again
-_REMOVAL_PATIENCE_SECONDS = 2
+_REMOVAL_TIMEOUT_SECONDS = 2
 _REMOVAL_RETRY_SECONDS = 5
 
 _Result = TypeVar("_Result")
 
 
-class PoolWorker:
-    def __init__(self, pool: ServedPool) -> None:
+class PoolExecutor:
+    def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.spec = pool.spec  # as the pools file has it; the pool catches up
         self.settled = asyncio.Event()  # the pool has been tried with this spec
@@ -46,7 +46,7 @@ class PoolWorker:
         self._users: list[Progress] = []
         self._slow_users: list[Progress] = []  # those that the last reopening gave up waiting for
         self._forget_token = ""
-        self._announced: Status | None = None
+        self._announced: PoolStatus | None = None
         self._reopening = False
         self._turn = asyncio.Condition()
         self._wake = asyncio.Event()
@@ -61,7 +61,7 @@ class PoolWorker:
         self._forget_token = token
         self._wake.set()
 
-    async def run(self, operation: Callable[[ServedPool], _Result]) -> _Result:
+    async def run(self, operation: Callable[[Pool], _Result]) -> _Result:
         """The caller must not be cancelled, because the thread can't be."""
         self.pool.require_open()
         async with self._turn:
@@ -90,7 +90,7 @@ class PoolWorker:
                 self._slow_users.remove(progress)
                 self._wake.set()
 
-    async def measure(self) -> Status:
+    async def measure(self) -> PoolStatus:
         if not self.pool.status.open:
             return self.pool.status
         return await asyncio.wrap_future(self._upkeep.submit(self.pool.refresh))
@@ -99,7 +99,7 @@ class PoolWorker:
         """Give a deleted volume a moment to go. A long wipe goes on in the background."""
         self._start_removals()
         if removal := self._removals.get(name):
-            await asyncio.wait([removal], timeout=_REMOVAL_PATIENCE_SECONDS)
+            await asyncio.wait([removal], timeout=_REMOVAL_TIMEOUT_SECONDS)
 
     async def keep(self, announce: Callable[[], None]) -> None:
         """Keep the pool open and its status fresh, until it is retired and empty."""
@@ -111,7 +111,7 @@ class PoolWorker:
             self.settled.set()
             self._announce_change(announce)
             await asyncio.sleep(_COALESCE_SECONDS)
-            await wait_for_event(self._wake, self.pool.storage.poll_seconds)
+            await wait_for_event(self._wake, self.pool.backend.poll_seconds)
 
     async def close(self) -> None:
         self.pool.fail(Unavailable("It is no longer in the pools file."))
@@ -184,9 +184,9 @@ class PoolWorker:
             pass  # it starts again once the pool is open
         except Exception as error:
             trouble = f"The deleted volume {name} still takes space. {error}"
-            if self.pool.troubles.get(name) != trouble:
+            if self.pool.delete_errors.get(name) != trouble:
                 log.warning("%s", trouble)
-            self.pool.troubles[name] = trouble
+            self.pool.delete_errors[name] = trouble
             await asyncio.sleep(_REMOVAL_RETRY_SECONDS)
         finally:
             del self._removals[name]

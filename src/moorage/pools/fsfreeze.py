@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from moorage.host import block, files, filesystems
 from moorage.host.mount_table import MountTable
-from moorage.pools.backend import Pool
+from moorage.pools.backend import Backend
 from moorage.pools.record import Volume
 
 
 @contextlib.contextmanager
 def frozen(
-    storage: Pool, volume: Volume, save: Callable[[Volume], object]
+    backend: Backend, volume: Volume, save: Callable[[Volume], object]
 ) -> Iterator[filesystems.Frozen | None]:
     """The caller holds the volume's lock. A volume with nothing to freeze is only flushed."""
-    root, device = _root(storage, volume), storage.attached(volume)
+    root, device = _root(backend, volume), backend.attached(volume)
     if root is None or device is None:
         if device:
             files.sync(device)
@@ -36,26 +36,26 @@ def frozen(
     save(volume)
 
 
-def thaw(storage: Pool, volume: Volume) -> None:
-    if root := _root(storage, volume):
+def thaw(backend: Backend, volume: Volume) -> None:
+    if root := _root(backend, volume):
         filesystems.thaw(root)
 
 
-def can_freeze(storage: Pool, volume: Volume) -> bool:
-    return _root(storage, volume) is not None
+def can_freeze(backend: Backend, volume: Volume) -> bool:
+    return _root(backend, volume) is not None
 
 
-def in_use(storage: Pool, volume: Volume) -> bool:
-    source = storage.attached(volume)
+def in_use(backend: Backend, volume: Volume) -> bool:
+    source = backend.attached(volume)
     if source is None:
         return False
     return bool(MountTable.read().of(source)) or (not source.is_dir() and block.is_held(source))
 
 
-def _root(storage: Pool, volume: Volume) -> Path | None:
+def _root(backend: Backend, volume: Volume) -> Path | None:
     # A directory's filesystem is the whole pool's, and a raw volume's is its tenant's.
-    if storage.holds_directories or not volume.filesystem:
+    if backend.holds_directories or not volume.filesystem:
         return None
-    device = storage.attached(volume)
+    device = backend.attached(volume)
     roots = MountTable.read().roots_of(device) if device else []
     return Path(roots[0].point) if roots else None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from moorage.api.names import name_in, pool_in
-from moorage.pools.backend import Holdings, Missing, Pool
+from moorage.pools.backend import Backend, Holdings, Missing
 from moorage.pools.record import Entry, Handle, Volume
 from moorage.pools.registry import Registry
 from moorage.pools.spec import PoolSpec
@@ -76,11 +76,11 @@ class PoolIdentity:
     def reset(self) -> None:
         self.confirmed, self._present = False, frozenset()
 
-    def confirm(self, storage: Pool, found: Sequence[Entry]) -> None:
+    def confirm(self, backend: Backend, found: Sequence[Entry]) -> None:
         """Take the storage for the pool's, or raise Missing. Neither, while the PVs are unread."""
         known = self._registry.holdings(self.spec)
-        if known.keys().isdisjoint(storage.holdings(())):
-            whole = storage.identity is not None
+        if known.keys().isdisjoint(backend.holdings(())):
+            whole = backend.identity is not None
             if whole and self._held():
                 raise self._another(found)
             if (witnessed := self._witnessed()) is None:
@@ -93,32 +93,32 @@ class PoolIdentity:
                 self._registry.store(self.spec, {**known, _UNKNOWN: absent})
         self.confirmed = True
 
-    def remember(self, storage: Pool, entries: Callable[[], Sequence[Entry]]) -> None:
+    def remember(self, backend: Backend, entries: Callable[[], Sequence[Entry]]) -> None:
         """Bring the registry up to date. It is written only if that changes it."""
         if not self.confirmed:
             return
         with self._lock:
             found = entries()
-            present = storage.holdings(self._prefixes(found))
+            present = backend.holdings(self._prefixes(found))
             holds = {key: held for key, held in self._held().items() if key not in present}
             if unknown := self._still_unknown(found):
                 holds[_UNKNOWN] = unknown
             self._present = frozenset(present)
             self._registry.store(self.spec, holds | present)
 
-    def loss(self, storage: Pool) -> Loss:
+    def loss(self, backend: Backend) -> Loss:
         if not self.confirmed:
             return Loss(_UNREAD, fatal=True)
-        present = storage.holdings(())
+        present = backend.holdings(())
         held = self._registry.holdings(self.spec)
         absent = {key: handles for key, handles in held.items() if handles and key not in present}
         if not absent:
             return Loss()
         names = _some(sorted(name_in(handle) for each in absent.values() for handle in each))
-        if storage.identity is not None:
+        if backend.identity is not None:
             return Loss(f"The storage that holds {names} may be another disk. {self.advice}")
         # A disk that is here with a damaged record is named in a warning, and hides nothing else.
-        fatal = not absent.keys() <= storage.unreadable_disks
+        fatal = not absent.keys() <= backend.unreadable_disks
         state = "is missing" if fatal else "can't be read"
         return Loss(f"The disk that holds {names} {state}. {self.advice}", fatal)
 

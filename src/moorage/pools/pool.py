@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.api.capacity import MOST_VOLUMES_IN_A_POOL, Room
+from moorage.api.capacity import MAX_VOLUMES_PER_POOL, PoolCapacity
 from moorage.backends.kinds import KINDS
 from moorage.host.filesystems import Frozen, StillFrozen
 from moorage.pools import fsfreeze, sizing
@@ -20,14 +20,14 @@ from moorage.pools.backend import Missing
 from moorage.pools.identity import NamedHandles, PoolIdentity
 from moorage.pools.record import Entry, Handle, Unreadable, Volume
 from moorage.pools.registry import Registry
-from moorage.pools.sizing import Order, Status
+from moorage.pools.sizing import CreateRequest, PoolStatus
 from moorage.pools.spec import PoolSpec
 from moorage.util.errors import Busy, Conflict, MoorageError, NotFound, Unavailable, WrongState
 from moorage.util.quantity import human_size
 
 log = logging.getLogger(__name__)
 
-_MOST_NOTES = 6
+_MAX_NOTES = 6
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Budget:
     """The pools on one piece of storage. Space is measured and taken under its lock."""
 
     lock: threading.RLock = field(default_factory=threading.RLock)
-    pools: list["ServedPool"] = field(default_factory=list)
+    pools: list["Pool"] = field(default_factory=list)
 
 
 @dataclass
@@ -48,19 +48,21 @@ class Host:
     budgets: defaultdict[str, Budget] = field(default_factory=lambda: defaultdict(Budget))
 
 
-class ServedPool:
+class Pool:
     """Thread-safe, given that changes to one record never overlap, nor any call with `reopen`."""
 
     def __init__(self, spec: PoolSpec, host: Host, named: NamedHandles) -> None:
         self.spec = spec
-        self.storage = KINDS[spec.type].make(spec, host.kubelet_dir)
+        self.backend = KINDS[spec.type].make(spec, host.kubelet_dir)
         self.identity = PoolIdentity(spec, host.registry, named, host.node)
-        self.status = Status()
+        self.status = PoolStatus()
         self.retired = False  # no longer in the pools file, but its volumes are still served
         self.outdated = False  # the pools file has changed, and it can't be opened again yet
         self.damaged: dict[str, str] = {}  # what a volume's filesystem needs of a person, by name
-        self.troubles: dict[str, str] = {}  # why a deleted volume hasn't gone, by its name
-        self.spared: dict[tuple[str, float], float] = {}  # from a freeze this long, until then
+        self.delete_errors: dict[str, str] = {}  # why a deleted volume hasn't gone, by its name
+        self.freeze_backoff: dict[
+            tuple[str, float], float
+        ] = {}  # from a freeze this long, until then
         self.on_change: Callable[[], object] = lambda: None
         self._host = host
         self._budget = Budget()
@@ -109,46 +111,46 @@ class ServedPool:
         self.close()
         self._in_doubt = self.outdated = False
         self.spec = self.identity.spec = spec
-        self.storage = KINDS[spec.type].make(spec, self._host.kubelet_dir)
+        self.backend = KINDS[spec.type].make(spec, self._host.kubelet_dir)
         if forget:
             log.warning("Pool %s gives up what it is missing, as it was told to.", spec.name)
             self.identity.forget()
             self._entries = {}
-        with contextlib.suppress(Unavailable), self._minding_health():
+        with contextlib.suppress(Unavailable), self._failing_on_error():
             may_create = self.identity.may_create() and not self.retired
-            self._budget = self._host.budgets[self.storage.open(may_create=may_create)]
+            self._budget = self._host.budgets[self.backend.open(may_create=may_create)]
             with self._budget.lock:
-                found = self.storage.scan()
-                self.identity.confirm(self.storage, found)
+                found = self.backend.scan()
+                self.identity.confirm(self.backend, found)
                 self._entries = {entry.name: entry for entry in found}
                 self._take_in(found)
                 self._budget.pools.append(self)
-            self._take_stock()
+            self._refresh_status()
 
     def close(self) -> None:
         self.identity.reset()
         with self._budget.lock:
             if self in self._budget.pools:
                 self._budget.pools.remove(self)
-            self.storage.close()
+            self.backend.close()
 
-    def refresh(self) -> Status:
+    def refresh(self) -> PoolStatus:
         if self.status.open:
-            with contextlib.suppress(Unavailable), self._minding_health():
+            with contextlib.suppress(Unavailable), self._failing_on_error():
                 if not self.identity.confirmed:
-                    self.identity.confirm(self.storage, list(self._entries.values()))
+                    self.identity.confirm(self.backend, list(self._entries.values()))
                 if not self.retired:  # or it would take new disks
-                    self._take_in(self.storage.survey(self.volumes()))
-                self._take_stock()
+                    self._take_in(self.backend.survey(self.volumes()))
+                self._refresh_status()
         return self.status
 
     def fail(self, error: Exception) -> None:
-        status = Status(message=str(error), volumes=tuple(self.volumes()))
+        status = PoolStatus(message=str(error), volumes=tuple(self.volumes()))
         if isinstance(error, Missing):
             self.identity.reset()
             token = self.identity.token if self.identity.expected else ""
             message = self.identity.explain(error)
-            status = Status(message=message, volumes=error.found, forget_token=token)
+            status = PoolStatus(message=message, volumes=error.found, forget_token=token)
         if status.message != self.status.message:
             unforeseen = None if isinstance(error, MoorageError | OSError) else error
             name = self.spec.name
@@ -163,14 +165,14 @@ class ServedPool:
         if not self.status.healthy:
             raise Unavailable(f"Pool {self.spec.name} is unhealthy. {self.status.message}")
 
-    def begin(self, order: Order, origin: Volume | None, *, allocate: bool) -> Volume:
+    def begin(self, order: CreateRequest, origin: Volume | None, *, allocate: bool) -> Volume:
         """Charge for a new volume. It is of no use to anyone until `finish`."""
         with self._budget.lock:
             volume = sizing.admit(order, origin, self.spec.name, self._fresh_status())
             self._entries[volume.name] = volume
             try:
                 if allocate:
-                    self.storage.allocate(volume)
+                    self.backend.allocate(volume)
             except Exception as error:
                 self.abandon(volume, error, written=False)
                 raise
@@ -184,7 +186,7 @@ class ServedPool:
     def finish(self, begun: Volume, volume: Volume) -> Volume:
         self.require_unfinished(begun)
         # After an error only the disk knows whether it is finished, so that is read again.
-        with self._minding_health():
+        with self._failing_on_error():
             volume = self.save(replace(volume, state="ready"))
         self._remember()
         return volume
@@ -203,7 +205,7 @@ class ServedPool:
     def give_up(self, volume: Volume) -> None:
         """Like `abandon`, for a volume whose record on the disk may say that it will resume."""
         if self._entries.get(volume.name) == volume:
-            self.condemn(replace(volume, resume=None))
+            self.mark_deleting(replace(volume, resume=None))
 
     def begin_growth(self, volume: Volume, size: int, limit: int | None) -> Volume:
         with self._budget.lock:
@@ -212,7 +214,7 @@ class ServedPool:
             return self.save(replace(volume, growing_to=size))
 
     def save(self, volume: Volume) -> Volume:
-        self.storage.save(volume)
+        self.backend.save(volume)
         self._entries[volume.name] = volume
         self._announce()
         return volume
@@ -220,13 +222,13 @@ class ServedPool:
     @contextlib.contextmanager
     def frozen(self, volume: Volume) -> Iterator[Frozen | None]:
         try:
-            with fsfreeze.frozen(self.storage, volume, self.save) as freeze:
+            with fsfreeze.frozen(self.backend, volume, self.save) as freeze:
                 yield freeze
         except StillFrozen as error:
-            self._doubt(error)  # opening the pool thaws whatever has the mark
+            self._mark_failed(error)  # opening the pool thaws whatever has the mark
             raise
 
-    def condemn(self, volume: Volume) -> None:
+    def mark_deleting(self, volume: Volume) -> None:
         """Have a volume removed. The caller has made sure that nothing is using it."""
         if volume.name in self._without_data:
             self.require_health()  # its data may be on the disk that is missing
@@ -234,16 +236,16 @@ class ServedPool:
             self.save(replace(volume, state="deleting"))
         except (MoorageError, OSError) as error:
             # A full pool can't take the note, and deleting is the only way to empty it.
-            full = is_full(error) and not self.storage.zero_after_use
-            if not full and not self.storage.is_gone(volume):
+            full = is_full(error) and not self.backend.zero_after_use
+            if not full and not self.backend.is_gone(volume):
                 raise
             self.remove(volume)
         self._remember()
 
     def remove(self, volume: Volume) -> None:
-        self.storage.remove(volume)
+        self.backend.remove(volume)
         del self._entries[volume.name]
-        self.troubles.pop(volume.name, None)
+        self.delete_errors.pop(volume.name, None)
         self.damaged.pop(volume.name, None)
         self._announce()
 
@@ -252,7 +254,7 @@ class ServedPool:
             self._entries[entry.name] = entry
             if isinstance(entry, Volume) and entry.frozen:
                 try:
-                    fsfreeze.thaw(self.storage, entry)
+                    fsfreeze.thaw(self.backend, entry)
                     self.save(replace(entry, frozen=False))
                 except (MoorageError, OSError) as error:  # the other volumes must still be served
                     log.warning("Volume %s keeps its mark as frozen. %s", entry.name, error)
@@ -260,11 +262,11 @@ class ServedPool:
                 self.abandon(entry, written=entry.source is not None)
 
     def _remember(self) -> None:
-        self.identity.remember(self.storage, lambda: list(self._entries.values()))
+        self.identity.remember(self.backend, lambda: list(self._entries.values()))
 
-    def _take_stock(self) -> None:
+    def _refresh_status(self) -> None:
         ready = [volume for volume in self.volumes() if volume.state == "ready"]
-        self._without_data = frozenset(self.storage.without_data(ready))
+        self._without_data = frozenset(self.backend.without_data(ready))
         self._remember()
         self._measure()
 
@@ -272,8 +274,8 @@ class ServedPool:
         for pool in list(self._budget.pools):
             pool.on_change()
 
-    def _fresh_status(self) -> Status:
-        with self._minding_health():
+    def _fresh_status(self) -> PoolStatus:
+        with self._failing_on_error():
             self._measure()
         return self.status
 
@@ -284,10 +286,10 @@ class ServedPool:
             entries = list(self._entries.values())
             volumes = tuple(entry for entry in entries if isinstance(entry, Volume))
             others = [p._neighbourly_account() for p in self._budget.pools if p is not self]
-            usage = self.storage.measure(volumes)
+            usage = self.backend.measure(volumes)
             account = self._account(entries, usage.allocated)
             free = free_bytes(account, others, usage.available - usage.reserve)
-            loss = self.identity.loss(self.storage)
+            loss = self.identity.loss(self.backend)
             ready = [volume for volume in volumes if volume.state == "ready"]
             without_data = self._without_data & {volume.name for volume in ready}
             healthy = not usage.fault and not loss.fatal
@@ -303,27 +305,27 @@ class ServedPool:
             leaving = sum(volume.charge for volume in volumes if volume.state == "deleting")
             if lacking := shortfall(account, others, usage.available + leaving):
                 notes.append(f"Its storage lacks {human_size(lacking)} of what is promised.")
-            notes += [*usage.warnings, *absences.values(), *list(self.troubles.values())]
+            notes += [*usage.warnings, *absences.values(), *list(self.delete_errors.values())]
             notes += [entry.reason for entry in entries if isinstance(entry, Unreadable)]
             free = free if healthy and not self.retired else 0
             lost = self.identity.confirmed and (
                 loss.message or without_data or usage.after_forgetting
             )
-            self.status = Status(
+            self.status = PoolStatus(
                 open=True,
                 healthy=healthy,
-                message=" ".join([note for note in notes if note][:_MOST_NOTES]),
+                message=" ".join([note for note in notes if note][:_MAX_NOTES]),
                 total=account.promised + free,
                 reserve=usage.reserve,
-                room=Room(
+                room=PoolCapacity(
                     free=free,
                     unit=usage.unit,
-                    slots=MOST_VOLUMES_IN_A_POOL - len(entries),
-                    block_devices=not self.storage.holds_directories,
+                    slots=MAX_VOLUMES_PER_POOL - len(entries),
+                    block_devices=not self.backend.holds_directories,
                     devices=() if usage.devices and not free else usage.devices,
                 ),
                 volumes=volumes,
-                identities={volume.name: self.storage.identity_of(volume) for volume in ready},
+                identities={volume.name: self.backend.identity_of(volume) for volume in ready},
                 without_data=without_data,
                 problems=absences | self.damaged,
                 forget_token=self.identity.token if lost else "",
@@ -337,20 +339,20 @@ class ServedPool:
         """This pool's account for a pool that shares its storage, which its failure must spare."""
         entries = list(self._entries.values())
         try:
-            allocated = self.storage.measure(self.volumes()).allocated
+            allocated = self.backend.measure(self.volumes()).allocated
         except (MoorageError, OSError):
             allocated = 0
         return self._account(entries, allocated)
 
     @contextlib.contextmanager
-    def _minding_health(self) -> Iterator[None]:
+    def _failing_on_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._doubt(error)
+            self._mark_failed(error)
             self.require_health()
 
-    def _doubt(self, error: Exception) -> None:
+    def _mark_failed(self, error: Exception) -> None:
         was_open = self.status.open
         with self._budget.lock:
             self._in_doubt = True

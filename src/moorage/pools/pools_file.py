@@ -15,8 +15,8 @@ from moorage.pools.spec import PoolSpec, Setting
 from moorage.util.errors import Invalid, choices
 from moorage.util.quantity import MiB
 
-MOST_POOLS = 16
-_LARGEST_FILE = MiB
+MAX_POOLS = 16
+_MAX_FILE_BYTES = MiB
 _EXAMPLE = "pools: [{name: default, type: file, path: /var/lib/moorage/default}]"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # What a file that isn't YAML may have picked up on its way from a web page or an editor.
@@ -30,7 +30,7 @@ _HINTS = {
 def read(path: Path) -> list[PoolSpec]:
     try:
         with path.open("rb") as file:
-            return parse(file.read(_LARGEST_FILE + 1))
+            return parse(file.read(_MAX_FILE_BYTES + 1))
     except OSError as error:
         raise Invalid(f"The pools file {path} can't be read: {error.strerror}.") from None
     except Invalid as error:
@@ -47,8 +47,8 @@ def parse(content: bytes) -> list[PoolSpec]:
     entries = document["pools"]
     if not isinstance(entries, list):
         raise Invalid(f"pools: this must be a list, like this: {_EXAMPLE}")
-    if len(entries) > MOST_POOLS:
-        raise Invalid(f"pools: there are {len(entries)}, and the limit is {MOST_POOLS}.")
+    if len(entries) > MAX_POOLS:
+        raise Invalid(f"pools: there are {len(entries)}, and the limit is {MAX_POOLS}.")
     specs = [_pool(entry, f"pools[{index}]") for index, entry in enumerate(entries)]
     for (first, one), (second, other) in itertools.combinations(enumerate(specs), 2):
         if clash := _clash(one, other):
@@ -136,7 +136,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _load(content: bytes) -> object:
-    if len(content) > _LARGEST_FILE:
+    if len(content) > _MAX_FILE_BYTES:
         raise Invalid("It is larger than the limit of 1Mi.")
     try:
         documents = [found for found in yaml.load_all(content, _Loader) if found is not None]

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 import msgspec
 
 from moorage.api.names import name_in
-from moorage.api.parameters import POOL_NAME, SMALLEST_FILESYSTEM
+from moorage.api.parameters import MIN_FILESYSTEM_BYTES, POOL_NAME
 from moorage.transfer.stream import Mark
 from moorage.util.errors import NotFound, WrongState
 from moorage.util.quantity import EiB, MiB
@@ -54,7 +54,7 @@ def stored_name(requested: str) -> str:
     return f"h_{hashlib.sha256(requested.encode()).hexdigest()[:40]}"
 
 
-class Claim(msgspec.Struct, frozen=True):
+class ClaimName(msgspec.Struct, frozen=True):
     namespace: Annotated[str, msgspec.Meta(max_length=63)]
     name: Annotated[str, msgspec.Meta(max_length=253)]
 
@@ -73,7 +73,7 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     size: _Bytes
     filesystem: str | None  # None is raw block
-    claim: Claim | None = None  # the one that its PV is bound to or reserved for, or last was
+    claim: ClaimName | None = None  # the one that its PV is bound to or reserved for, or last was
     released: bool = False  # its PV has left that claim
     created: _Nanoseconds  # since 1970
     state: Literal["creating", "ready", "deleting"] = "creating"
@@ -143,7 +143,7 @@ def checked(volume: Volume, where: str) -> Volume:
     """The record, unless it holds a value that no Moorage writes."""
     if not _HANDLE.fullmatch(volume.id):
         raise WrongState(f"{where} is damaged: {volume.id[:128]!r} is no handle.")
-    if volume.filesystem not in (None, *SMALLEST_FILESYSTEM):
+    if volume.filesystem not in (None, *MIN_FILESYSTEM_BYTES):
         raise WrongState(f"{where} is damaged: it names an unknown filesystem.")
     return volume
 

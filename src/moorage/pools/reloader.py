@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from moorage.pools import pools_file
-from moorage.pools.manager import Store
+from moorage.pools.manager import PoolManager
 from moorage.pools.spec import PoolSpec
 from moorage.util.errors import Invalid
 
@@ -17,8 +17,10 @@ _POLL_SECONDS = 1
 
 
 class Reloader:
-    def __init__(self, path: Path, store: Store, labels: Callable[[], Mapping[str, str]]) -> None:
-        self._path, self._store, self._labels = path, store, labels
+    def __init__(
+        self, path: Path, manager: PoolManager, labels: Callable[[], Mapping[str, str]]
+    ) -> None:
+        self._path, self._manager, self._labels = path, manager, labels
         self._specs = pools_file.read(path)
         self._in_force: tuple[list[PoolSpec], Mapping[str, str]] | None = None
 
@@ -33,15 +35,15 @@ class Reloader:
                 await self._apply(await asyncio.to_thread(pools_file.read, self._path))
             except Invalid as error:
                 complaint = f"{error} The last good pools file stays in force."
-            if complaint != self._store.complaint:
+            if complaint != self._manager.complaint:
                 log.log(
                     logging.ERROR if complaint else logging.INFO, complaint or "Pools file mended."
                 )
-                self._store.complaint = complaint
-                self._store.changes.notify()
+                self._manager.complaint = complaint
+                self._manager.changes.notify()
 
     async def _apply(self, specs: list[PoolSpec]) -> None:
         wanted = specs, dict(self._labels())
         if wanted != self._in_force:
-            await self._store.configure(*wanted)
+            await self._manager.configure(*wanted)
             self._in_force = wanted

@@ -6,34 +6,34 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from moorage.api.capacity import Room
-from moorage.host.filesystems import SMALLEST_GROWN_BTRFS
-from moorage.pools.record import Claim, Handle, Volume
+from moorage.api.capacity import PoolCapacity
+from moorage.host.filesystems import MIN_GROWN_BTRFS
+from moorage.pools.record import ClaimName, Handle, Volume
 from moorage.util.errors import Conflict, Invalid, NoRoom, OutOfRange
 from moorage.util.quantity import human_size, round_up
 
 
 @dataclass(frozen=True)
-class Source:
+class ContentSource:
     handle: Handle
     snapshot: bool
 
 
 @dataclass(frozen=True)
-class Order:
+class CreateRequest:
     """A request for a new volume, or for a snapshot, which takes its shape from its source."""
 
     name: str
     size: int = 0
     limit: int | None = None
     filesystem: str | None = None
-    claim: Claim | None = None
-    source: Source | None = None
+    claim: ClaimName | None = None
+    source: ContentSource | None = None
     snapshot: bool = False
 
 
 @dataclass(frozen=True)
-class Status:
+class PoolStatus:
     """One consistent view of a pool: `room` accounts for exactly these volumes and snapshots."""
 
     open: bool = False  # its volumes can be used
@@ -41,7 +41,7 @@ class Status:
     message: str = "The pool is being opened."
     total: int = 0
     reserve: int = 0
-    room: Room = field(default_factory=Room)
+    room: PoolCapacity = field(default_factory=PoolCapacity)
     volumes: tuple[Volume, ...] = ()
     identities: Mapping[str, str] = field(default_factory=dict)  # of their storage, by their names
     without_data: frozenset[str] = frozenset()  # their names
@@ -56,7 +56,7 @@ class Status:
         ).strip()
 
 
-def admit(order: Order, origin: Volume | None, pool: str, status: Status) -> Volume:
+def admit(order: CreateRequest, origin: Volume | None, pool: str, status: PoolStatus) -> Volume:
     """The record for an order whose source, if it has one, is `origin`."""
     room, filesystem = status.room, order.filesystem
     if origin and (order.snapshot or (filesystem and origin.filesystem)):
@@ -98,7 +98,9 @@ def inherit(volume: Volume, origin: Volume) -> Volume:
     return replace(volume, contents=contents, outgrown=outgrown, created=time.time_ns())
 
 
-def admit_growth(volume: Volume, size: int, limit: int | None, pool: str, status: Status) -> int:
+def admit_growth(
+    volume: Volume, size: int, limit: int | None, pool: str, status: PoolStatus
+) -> int:
     """The size that the volume will get."""
     size = round_up(_grown(volume, size, status.room), status.room.unit)
     if limit and size > limit:
@@ -113,7 +115,7 @@ def admit_growth(volume: Volume, size: int, limit: int | None, pool: str, status
     return size
 
 
-def if_compatible(volume: Volume, order: Order) -> Volume:
+def if_compatible(volume: Volume, order: CreateRequest) -> Volume:
     """What a repeated order gets."""
     exists = f"The {volume.noun} {volume.name} exists"
     if volume.snapshot != order.snapshot:
@@ -130,7 +132,7 @@ def if_compatible(volume: Volume, order: Order) -> Volume:
     return volume
 
 
-def _grown(volume: Volume, wanted: int, room: Room) -> int:
+def _grown(volume: Volume, wanted: int, room: PoolCapacity) -> int:
     if wanted > volume.size and volume.filesystem == "btrfs" and room.block_devices:
-        wanted = max(wanted, SMALLEST_GROWN_BTRFS)
+        wanted = max(wanted, MIN_GROWN_BTRFS)
     return max(wanted, volume.charge)

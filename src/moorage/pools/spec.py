@@ -11,7 +11,7 @@ from moorage.api.parameters import POOL_NAME, POOL_NAME_RULE
 from moorage.util.errors import Invalid
 from moorage.util.quantity import EiB, MiB, parse_size
 
-MOST_OVERCOMMIT = 100
+MAX_OVERCOMMIT = 100
 
 
 class Setting:
@@ -40,8 +40,8 @@ class Size(int, Setting):
 class Overcommit(float, Setting):
     @classmethod
     def parse(cls, text: str) -> "Overcommit":
-        if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) or not 1 <= float(text) <= MOST_OVERCOMMIT:
-            raise Invalid(f"{text!r} is no ratio. Give 1 to {MOST_OVERCOMMIT}, like 2 or 1.5.")
+        if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) or not 1 <= float(text) <= MAX_OVERCOMMIT:
+            raise Invalid(f"{text!r} is no ratio. Give 1 to {MAX_OVERCOMMIT}, like 2 or 1.5.")
         return cls(text)
 
 

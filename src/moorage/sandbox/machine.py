@@ -20,7 +20,7 @@ from moorage.util.errors import Unavailable
 
 _NAMESPACES = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup")
 _REPLY_SECONDS = 60
-_USUAL_HALT_SECONDS, _LONGEST_HALT_SECONDS = 3, 120
+_USUAL_HALT_SECONDS, _MAX_HALT_SECONDS = 3, 120
 
 
 class Machine:
@@ -65,7 +65,7 @@ class Machine:
             self._halt(_USUAL_HALT_SECONDS)
         except Unavailable:
             loops.thaw(self.disk)
-            self._halt(_LONGEST_HALT_SECONDS)
+            self._halt(_MAX_HALT_SECONDS)
         self.directory.pid_file(self.name).unlink(missing_ok=True)
 
     def _halt(self, timeout: float) -> None:

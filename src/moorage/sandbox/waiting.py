@@ -8,7 +8,7 @@ from moorage.host.commands import CommandFailed
 from moorage.util.errors import Unavailable
 
 # Long enough for an emulated processor. Whatever is known to have failed raises sooner.
-_PATIENCE_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 _LOG_LINES = 15
 
 
@@ -17,7 +17,7 @@ def wait_until(
     condition: Callable[[], object],
     *,
     log: Path | None = None,
-    timeout: float = _PATIENCE_SECONDS,
+    timeout: float = _TIMEOUT_SECONDS,
 ) -> None:
     """A command that fails within the condition counts as "not yet"."""
     deadline = time.monotonic() + timeout

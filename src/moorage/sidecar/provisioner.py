@@ -26,7 +26,7 @@ class Provisioner:
         sites: Callable[[], Mapping[str, Segment]],
         on_failure: Callable[[StorageClass], object],
     ) -> None:
-        self.queue = WorkQueue("claims", self._reconcile, context.pace)
+        self.queue = WorkQueue("claims", self._reconcile, context.options)
         self._context, self._settings = context, settings
         self._sites, self._on_failure = sites, on_failure
         self._maker = VolumeMaker(context)
@@ -110,7 +110,7 @@ class Provisioner:
         full = code == Code.RESOURCE_EXHAUSTED and self._context.driver.has_topology
         if claim.selected_node and (full or isinstance(error, NoRoom)):
             await self._context.kube.annotate(claim, {names.SELECTED_NODE: None}, {})
-        return self._context.pace.longest_retry if code == Code.INVALID_ARGUMENT else None
+        return self._context.options.longest_retry if code == Code.INVALID_ARGUMENT else None
 
     def _requirement(
         self, claim: Claim, storage_class: StorageClass
@@ -155,7 +155,7 @@ class Provisioner:
             self._settings.node_deployment_max_delay,
         )
         delay = min(base * 2.0 ** min(tries, 30), most) - random.uniform(0, base)
-        return time.monotonic() + max(delay, self._context.pace.first_retry if tries else 0)
+        return time.monotonic() + max(delay, self._context.options.first_retry if tries else 0)
 
     async def _has_room(self, claim: Claim, storage_class: StorageClass) -> bool:
         driver = self._context.driver

@@ -17,7 +17,7 @@ from moorage.kube.election import Election, Terms, own_identity
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer, run_when_synced
 from moorage.kube.objects import Key
-from moorage.kube.queue import Pace
+from moorage.kube.queue import QueueOptions
 from moorage.kube.snapshots import Content, Snapshot
 from moorage.kube.storage import Attachment, Claim, CsiNode, PersistentVolume, StorageClass
 from moorage.node.capacity import Segment
@@ -107,7 +107,7 @@ class Roles:
         publishing_context = replace(
             context,
             kube=self._connect(settings.kube_api_capacity_qps, settings.kube_api_capacity_burst),
-            pace=replace(context.pace, workers=settings.capacity_threads),
+            options=replace(context.options, workers=settings.capacity_threads),
         )
         publishing = Publishing(publishing_context, settings, self._sites)
 
@@ -135,7 +135,7 @@ class Roles:
 
     async def _guard_sources(self, context: Context, is_mine: Callable[[Claim], bool]) -> None:
         kube, claims, can = self._kube, context.claims, self._driver.capabilities
-        pace = replace(context.pace, workers=self._settings.cloning_protection_threads)
+        options = replace(context.options, workers=self._settings.cloning_protection_threads)
         loops = [forever()]
         if Capability.CLONE_VOLUME in can:
             guard = source_protection.Guard(
@@ -145,7 +145,7 @@ class Roles:
                 claims,
                 source_protection.cloned_from,
                 is_mine,
-                pace,
+                options,
             )
             loops.append(guard.queue.run())
         if Capability.CREATE_DELETE_SNAPSHOT in can:
@@ -158,7 +158,7 @@ class Roles:
                 claims,
                 source_protection.restored_from,
                 is_mine,
-                pace,
+                options,
             )
             loops += [sources.run(), keeper.queue.run()]
         await run_together(*loops)
@@ -184,8 +184,8 @@ class Roles:
     def _context(self, timeout: float, workers: int) -> Context:
         settings = self._settings
         client = DriverClient(self._channel, settings.timeout or timeout, self._driver.name)
-        pace = Pace(workers, settings.retry_interval_start, settings.retry_interval_max)
-        return replace(self._shared, driver=replace(self._driver, client=client), pace=pace)
+        options = QueueOptions(workers, settings.retry_interval_start, settings.retry_interval_max)
+        return replace(self._shared, driver=replace(self._driver, client=client), options=options)
 
     def _connect(self, rate: float, burst: int) -> Kube:
         kubeconfig = Path(self._settings.kubeconfig) if self._settings.kubeconfig else None

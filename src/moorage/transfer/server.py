@@ -14,26 +14,26 @@ from pathlib import Path
 from typing import TypeVar
 
 from moorage.csi.peers import LOAN_PREFIX, Grant, Peers
-from moorage.pools.manager import Store
-from moorage.pools.pool import ServedPool
-from moorage.pools.record import Claim, Handle, Resume, Volume
-from moorage.pools.sizing import Order, Source
+from moorage.pools.manager import PoolManager
+from moorage.pools.pool import Pool
+from moorage.pools.record import ClaimName, Handle, Resume, Volume
+from moorage.pools.sizing import ContentSource, CreateRequest
 from moorage.transfer import stream
 from moorage.transfer.read_ahead import ahead
 from moorage.transfer.stream import Data, Mark, Piece
-from moorage.transfer.tls import Identity
+from moorage.transfer.tls import TlsIdentity
 from moorage.transfer.wire import FORMAT, End, Hello, Link, Offer, Refusal, Request
 from moorage.util import metrics
 from moorage.util.errors import Busy, MoorageError, NoRoom, Unavailable
 from moorage.util.text import shorten
 from moorage.volumes.operations import Progress
-from moorage.volumes.point_in_time import Stillness
+from moorage.volumes.point_in_time import PointInTime
 
 log = logging.getLogger(__name__)
 
-MOST_STREAMS = 4
+MAX_STREAMS = 4
 
-_MOST_CONNECTIONS = 32
+_MAX_CONNECTIONS = 32
 _GREETING_SECONDS = 5
 _SILENCE_SECONDS = 60
 _MARK_SECONDS = 0.5
@@ -58,10 +58,12 @@ class _Pacer:
 
 
 class Sender:
-    def __init__(self, store: Store, identity: Identity, peers: Peers, rate: int | None) -> None:
-        self._store, self._identity, self._peers = store, identity, peers
+    def __init__(
+        self, manager: PoolManager, identity: TlsIdentity, peers: Peers, rate: int | None
+    ) -> None:
+        self._manager, self._identity, self._peers = manager, identity, peers
         self._pacer = _Pacer(rate)
-        self._threads = ThreadPoolExecutor(_MOST_CONNECTIONS, "copy-out")
+        self._threads = ThreadPoolExecutor(_MAX_CONNECTIONS, "copy-out")
         self._streams: dict[str, Progress] = {}  # by the claim's UID
 
     async def serve(self, listener: socket.socket) -> None:
@@ -74,7 +76,7 @@ class Sender:
                 log.warning("A connection to --copy-endpoint was not accepted: %s", error)
                 await asyncio.sleep(_ACCEPT_PAUSE_SECONDS)
                 continue
-            if len(conversations) >= _MOST_CONNECTIONS:
+            if len(conversations) >= _MAX_CONNECTIONS:
                 connection.close()
                 continue
             task = asyncio.create_task(self._converse(connection))
@@ -111,61 +113,69 @@ class Sender:
             )
         request = await self._blocking(lambda: link.expect(Request))
         grant = await self._peers.grant(hello.node, request.namespace, request.claim)
-        source = Source(Handle.parse(grant.handle), grant.snapshot)
+        source = ContentSource(Handle.parse(grant.handle), grant.snapshot)
         link.connection.settimeout(_SILENCE_SECONDS)
         if request.resume is None:
-            pool = self._store.origin(source).worker.pool
+            pool = self._manager.origin(source).executor.pool
             volume = pool.existing(source.handle, snapshot=source.snapshot)
             await self._blocking(
-                lambda: link.send(Offer(volume, pool.storage.holds_directories, 0))
+                lambda: link.send(Offer(volume, pool.backend.holds_directories, 0))
             )
             return
         # A caller that asks again has lost its last connection, though we may not have noticed.
         if earlier := self._streams.pop(grant.claim_uid, None):
             earlier.stop("The caller has asked again.")
-        if len(self._streams) >= MOST_STREAMS:
-            raise Busy(f"It is sending {MOST_STREAMS} other copies, so this one waits its turn.")
+        if len(self._streams) >= MAX_STREAMS:
+            raise Busy(f"It is sending {MAX_STREAMS} other copies, so this one waits its turn.")
         progress = self._streams[grant.claim_uid] = Progress()
         try:
-            lent = await self._lend(source, grant, Claim(request.namespace, request.claim))
+            lent = await self._lend(source, grant, ClaimName(request.namespace, request.claim))
             await self._stream(link, lent, request.resume, progress)
         finally:
             if self._streams.get(grant.claim_uid) is progress:
                 del self._streams[grant.claim_uid]
 
-    async def _lend(self, source: Source, grant: Grant, claim: Claim) -> Source:
+    async def _lend(self, source: ContentSource, grant: Grant, claim: ClaimName) -> ContentSource:
         """A snapshot of a volume, which outlasts restarts, where the pool can make one at once."""
-        if source.snapshot or not self._store.origin(source).worker.pool.storage.branches:
+        if source.snapshot or not self._manager.origin(source).executor.pool.backend.branches:
             return source
-        order = Order(LOAN_PREFIX + grant.claim_uid, claim=claim, source=source, snapshot=True)
+        order = CreateRequest(
+            LOAN_PREFIX + grant.claim_uid, claim=claim, source=source, snapshot=True
+        )
         with contextlib.suppress(NoRoom):
-            return Source(Handle.parse((await self._store.snapshot(order)).id), snapshot=True)
+            return ContentSource(
+                Handle.parse((await self._manager.snapshot(order)).id), snapshot=True
+            )
         return source
 
-    async def _stream(self, link: Link, source: Source, resume: Resume, progress: Progress) -> None:
-        origin = self._store.origin(source)
-        pool, loop, fixed = origin.worker.pool, asyncio.get_running_loop(), asyncio.Event()
+    async def _stream(
+        self, link: Link, source: ContentSource, resume: Resume, progress: Progress
+    ) -> None:
+        origin = self._manager.origin(source)
+        pool, loop, fixed = origin.executor.pool, asyncio.get_running_loop(), asyncio.Event()
 
-        def let_go() -> None:
+        def release_source() -> None:
             loop.call_soon_threadsafe(fixed.set)
 
         def send(volume: Volume) -> None:
             try:
                 # Never by freezing it throughout: a network can stall for longer than a database.
-                with Stillness(pool, volume, progress, let_go).reading(may_freeze=False) as (
+                with PointInTime(pool, volume, progress, release_source).reading(
+                    may_freeze=False
+                ) as (
                     path,
                     _,
                 ):
                     last = self._send(link, pool, volume, path, resume, progress)
             finally:
-                let_go()
+                release_source()
             if volume.snapshot:  # deleted meanwhile, it may have been read as zeros
                 pool.existing(source.handle, snapshot=True)
             link.send(End(last))
 
         async with contextlib.AsyncExitStack() as stack:
             async with origin.locked() as volume:
-                await stack.enter_async_context(origin.worker.kept_open(progress))
+                await stack.enter_async_context(origin.executor.kept_open(progress))
                 sending = asyncio.ensure_future(self._blocking(lambda: send(volume)))
                 await fixed.wait()
             await sending
@@ -173,17 +183,17 @@ class Sender:
     def _send(
         self,
         link: Link,
-        pool: ServedPool,
+        pool: Pool,
         volume: Volume,
         path: Path,
         resume: Resume,
         progress: Progress,
     ) -> Mark:
         token = f"{volume.id}@{volume.created}" if volume.snapshot else str(uuid.uuid4())
-        tree = pool.storage.holds_directories
+        tree = pool.backend.holds_directories
         link.send(
             Offer(
-                volume, tree, pool.storage.consumption(volume).used if tree else volume.size, token
+                volume, tree, pool.backend.consumption(volume).used if tree else volume.size, token
             )
         )
         last = resume.mark if resume.token == token else Mark()

@@ -23,7 +23,7 @@ from moorage.util.errors import OutOfRange
 from moorage.util.quantity import MAX_BYTES, KiB, MiB
 
 CHUNK_BYTES = 2 * MiB
-DEEPEST_TREE = 256
+MAX_DEPTH = 256
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 # Zeros are left out in runs of this many. A tree's are finer, since filled holes cost quota.
@@ -101,8 +101,8 @@ class Reader:
             self._mark = Mark(number, 0, crc32(plain, self._mark.checksum), self._mark.done)
         yield self._mark
         if stat.S_ISDIR(entry.mode):
-            if len(path) > DEEPEST_TREE:
-                raise OutOfRange(f"Its directories are nested past the limit of {DEEPEST_TREE}.")
+            if len(path) > MAX_DEPTH:
+                raise OutOfRange(f"Its directories are nested past the limit of {MAX_DEPTH}.")
             with opened(within(parent, name), DIRECTORY | os.O_NOATIME) as fd:
                 for child in sorted(map(os.fsencode, os.listdir(fd))):
                     yield from self._visit(fd, child, (*path, child))

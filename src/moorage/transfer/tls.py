@@ -16,7 +16,7 @@ _IGNORE_DATES = 0x200000
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*-----END CERTIFICATE-----\n", re.DOTALL)
 
 
-class Identity:
+class TlsIdentity:
     def __init__(self) -> None:
         both = commands.run(
             *("openssl", "req", "-x509", "-config", "/dev/null", "-subj", "/CN=moorage", "-nodes"),

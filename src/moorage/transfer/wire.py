@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
-from moorage.api.parameters import SMALLEST_FILESYSTEM
+from moorage.api.parameters import MIN_FILESYSTEM_BYTES
 from moorage.pools.record import Resume, Volume
 from moorage.transfer import read_ahead
 from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave, Mark
@@ -58,7 +58,7 @@ class Offer(_Message, frozen=True):
     def __post_init__(self) -> None:
         if not all(0 <= size <= MAX_BYTES for size in (self.volume.size, self.total)):
             raise ValueError("a size is out of range")
-        if self.volume.filesystem not in (None, *SMALLEST_FILESYSTEM):
+        if self.volume.filesystem not in (None, *MIN_FILESYSTEM_BYTES):
             raise ValueError("the filesystem is unknown")
 
 

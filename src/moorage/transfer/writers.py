@@ -9,7 +9,7 @@ from pathlib import Path
 
 from moorage.host import direct_io, syscalls
 from moorage.host.files import opened
-from moorage.transfer.stream import DEEPEST_TREE, DIRECTORY, Data, Entry, Leave, Mark, within
+from moorage.transfer.stream import DIRECTORY, MAX_DEPTH, Data, Entry, Leave, Mark, within
 from moorage.util.errors import Invalid
 from moorage.util.quantity import MAX_BYTES
 
@@ -87,7 +87,7 @@ class TreeWriter:
             else:
                 os.mknod(at, kind | 0o600, entry.device)
         # Or a name that was first a link or a device would now be opened as a file.
-        if stat.S_IFMT(os.lstat(at).st_mode) != kind or len(self._directories) > DEEPEST_TREE + 1:
+        if stat.S_IFMT(os.lstat(at).st_mode) != kind or len(self._directories) > MAX_DEPTH + 1:
             raise Invalid(f"The source sent {entry.name[:200]!r} twice, or nested too deeply.")
         if kind == stat.S_IFDIR:
             self._directories.append((os.open(at, DIRECTORY), entry))

@@ -62,14 +62,14 @@ class KeyedLocks:
         self._users: Counter[Hashable] = Counter()
 
     @contextlib.asynccontextmanager
-    async def hold(self, key: Hashable, patience: float | None = None) -> AsyncIterator[bool]:
+    async def hold(self, key: Hashable, timeout: float | None = None) -> AsyncIterator[bool]:
         """Yields False, without the lock, if it stays taken for `patience` seconds."""
         lock = self._locks.setdefault(key, asyncio.Semaphore(self._holders))
         self._users[key] += 1
         acquired = False
         try:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout):
                     acquired = await lock.acquire()
             yield acquired
         finally:
@@ -83,8 +83,8 @@ class KeyedLocks:
 class Lull:
     """Lets work that nobody is waiting for give way to a burst, though not for ever."""
 
-    def __init__(self, quiet: float = 0.5, patience: float = 30) -> None:
-        self._quiet, self._patience = quiet, patience
+    def __init__(self, quiet: float = 0.5, timeout: float = 30) -> None:
+        self._quiet, self._patience = quiet, timeout
         self._quiet_at = self._impatient_at = 0.0
 
     def disturb(self) -> None:

@@ -7,39 +7,42 @@ from dataclasses import dataclass
 
 from moorage.host import direct_io
 from moorage.pools import sizing
-from moorage.pools.executor import PoolWorker
+from moorage.pools.executor import PoolExecutor
 from moorage.pools.pool import is_full
 from moorage.pools.record import Volume
-from moorage.pools.sizing import Order, Source
+from moorage.pools.sizing import ContentSource, CreateRequest
 from moorage.util.aio import KeyedLocks
 from moorage.util.errors import Busy, Invalid, NoRoom
 from moorage.volumes import clone
 from moorage.volumes.operations import Progress
-from moorage.volumes.point_in_time import Stillness
+from moorage.volumes.point_in_time import PointInTime
 
-_SOURCE_PATIENCE_SECONDS = 120
+_SOURCE_TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Origin:
+class LocatedSource:
     """An order's source, where it was found."""
 
-    source: Source
-    worker: PoolWorker
+    source: ContentSource
+    executor: PoolExecutor
     locks: KeyedLocks
 
     @contextlib.asynccontextmanager
     async def locked(self) -> AsyncIterator[Volume]:
         handle = self.source.handle
-        async with self.locks.hold(handle.name, _SOURCE_PATIENCE_SECONDS) as acquired:
-            volume = self.worker.pool.existing(handle, snapshot=self.source.snapshot)
+        async with self.locks.hold(handle.name, _SOURCE_TIMEOUT_SECONDS) as acquired:
+            volume = self.executor.pool.existing(handle, snapshot=self.source.snapshot)
             if not acquired or volume.growing_to:
                 raise Busy(f"An earlier operation on {handle.name} is still running.")
             yield volume
 
 
 async def make(
-    order: Order, target: PoolWorker, find_origin: Callable[[Source], Origin], progress: Progress
+    order: CreateRequest,
+    target: PoolExecutor,
+    find_origin: Callable[[ContentSource], LocatedSource],
+    progress: Progress,
 ) -> Volume:
     await target.removed(order.name)
     if earlier := target.pool.record(order.name):
@@ -55,38 +58,38 @@ async def make(
         raise
 
 
-def repeated(earlier: Volume, order: Order) -> Volume:
+def repeated(earlier: Volume, order: CreateRequest) -> Volume:
     if earlier.state != "ready":
         raise Busy(f"What an earlier {order.name} held is still being wiped.")
     return sizing.if_compatible(earlier, order)
 
 
-async def _make_empty(order: Order, target: PoolWorker, progress: Progress) -> Volume:
+async def _make_empty(order: CreateRequest, target: PoolExecutor, progress: Progress) -> Volume:
     volume = await target.run(lambda pool: pool.begin(order, None, allocate=True))
 
     def zero() -> None:
         target.pool.require_unfinished(volume)
         progress.total = volume.size
-        direct_io.zero(target.pool.storage.contents(volume), 0, volume.size, progress)
+        direct_io.zero(target.pool.backend.contents(volume), 0, volume.size, progress)
 
     async with _abandoned_on_failure(target, volume):
-        if target.pool.storage.zero_before_use:
+        if target.pool.backend.zero_before_use:
             async with target.copies, target.kept_open(progress):
                 await target.run_slowly(zero)
     return await target.run(lambda pool: pool.finish(volume, volume))
 
 
 async def _make_copy(
-    order: Order, target: PoolWorker, origin: Origin, progress: Progress
+    order: CreateRequest, target: PoolExecutor, origin: LocatedSource, progress: Progress
 ) -> Volume:
-    _check_possible(order, origin.worker, target)
-    branching = origin.worker is target and target.pool.storage.branches
+    _check_possible(order, origin.executor, target)
+    branching = origin.executor is target and target.pool.backend.branches
     async with origin.locked() as source:
         volume = await target.run(lambda pool: pool.begin(order, source, allocate=not branching))
     loop, fixed = asyncio.get_running_loop(), asyncio.Event()
 
     def fill() -> Volume:
-        def let_go() -> None:
+        def release_source() -> None:
             loop.call_soon_threadsafe(fixed.set)
 
         try:
@@ -94,10 +97,12 @@ async def _make_copy(
             target.pool.require_unfinished(volume)
             copy = clone.by_branching if branching else clone.by_transfer
             return copy(
-                Stillness(origin.worker.pool, source, progress, let_go), target.pool.storage, volume
+                PointInTime(origin.executor.pool, source, progress, release_source),
+                target.pool.backend,
+                volume,
             )
         finally:
-            let_go()
+            release_source()
 
     async with (
         _abandoned_on_failure(target, volume),
@@ -107,22 +112,22 @@ async def _make_copy(
         # Read again, because it may have been formatted while we waited for a turn.
         async with origin.locked() as source:
             # Only now, or whoever has the lock might wait for a reopening that waits for us.
-            for worker in (target, origin.worker):
-                await pools.enter_async_context(worker.kept_open(progress))
+            for executor in (target, origin.executor):
+                await pools.enter_async_context(executor.kept_open(progress))
             filling = asyncio.ensure_future(target.run_slowly(fill))
             await fixed.wait()
         filled = await filling
     return await target.run(lambda pool: pool.finish(volume, filled))
 
 
-def _check_possible(order: Order, source: PoolWorker, target: PoolWorker) -> None:
-    if order.snapshot and (reason := source.pool.storage.no_snapshots):
+def _check_possible(order: CreateRequest, source: PoolExecutor, target: PoolExecutor) -> None:
+    if order.snapshot and (reason := source.pool.backend.no_snapshots):
         raise Invalid(f"Pool {source.spec.name} takes no snapshots: {reason}")
-    require_alike(f"pool {source.spec.name}", source.pool.storage.holds_directories, target)
+    require_alike(f"pool {source.spec.name}", source.pool.backend.holds_directories, target)
 
 
-def require_alike(source_pool: str, holds_directories: bool, target: PoolWorker) -> None:
-    if holds_directories != target.pool.storage.holds_directories:
+def require_alike(source_pool: str, holds_directories: bool, target: PoolExecutor) -> None:
+    if holds_directories != target.pool.backend.holds_directories:
         kinds = ("directories", "block devices")
         theirs, ours = kinds if holds_directories else reversed(kinds)
         raise Invalid(
@@ -132,7 +137,7 @@ def require_alike(source_pool: str, holds_directories: bool, target: PoolWorker)
 
 
 @contextlib.asynccontextmanager
-async def _abandoned_on_failure(target: PoolWorker, volume: Volume) -> AsyncIterator[None]:
+async def _abandoned_on_failure(target: PoolExecutor, volume: Volume) -> AsyncIterator[None]:
     try:
         yield
     except Exception as error:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from moorage.host import block, direct_io
-from moorage.pools.pool import ServedPool
+from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.quantity import GiB
 from moorage.volumes.operations import Progress
@@ -12,10 +12,10 @@ from moorage.volumes.operations import Progress
 _CHECKPOINT_BYTES = 16 * GiB
 
 
-def wipe_and_remove(pool: ServedPool, volume: Volume, progress: Progress) -> None:
-    storage = pool.storage
-    if storage.zero_after_use and volume.wiped < volume.charge and not storage.is_gone(volume):
-        device = storage.contents(volume)
+def wipe_and_remove(pool: Pool, volume: Volume, progress: Progress) -> None:
+    backend = pool.backend
+    if backend.zero_after_use and volume.wiped < volume.charge and not backend.is_gone(volume):
+        device = backend.contents(volume)
         size = block.size_of(device)  # a growth that was cut short may have left it any size
         for start in range(volume.wiped, size, _CHECKPOINT_BYTES):
             if start > volume.wiped:

@@ -5,60 +5,60 @@ import errno
 
 from msgspec.structs import replace
 
-from moorage.pools.executor import PoolWorker
-from moorage.pools.pool import ServedPool, is_full
+from moorage.pools.executor import PoolExecutor
+from moorage.pools.pool import Pool, is_full
 from moorage.pools.record import Handle, Volume
 from moorage.util.aio import KeyedLocks
 from moorage.util.errors import Busy, Invalid, OutOfRange
 from moorage.util.quantity import human_size
-from moorage.volumes.operations import Jobs, Progress
+from moorage.volumes.operations import Operations, Progress
 
 
 async def grow(
     handle: Handle,
     size: int,
     limit: int | None,
-    worker: PoolWorker,
+    executor: PoolExecutor,
     locks: KeyedLocks,
-    jobs: Jobs,
+    operations: Operations,
     progress: Progress,
 ) -> Volume:
-    def begin(pool: ServedPool) -> Volume:
+    def begin(pool: Pool) -> Volume:
         volume = pool.existing(handle)
         if size <= volume.size and not volume.growing_to:
             return volume
-        if reason := pool.storage.no_growth:
+        if reason := pool.backend.no_growth:
             raise Invalid(f"Volume {volume.name} can't grow in pool {pool.spec.name}: {reason}")
-        if reader := jobs.reader_of(volume.name):
+        if reader := operations.reader_of(volume.name):
             raise Busy(f"Volume {volume.name} can grow once it has been copied to {reader}.")
         return pool.begin_growth(volume, size, limit)
 
     async def settle(reached: int) -> Volume:
-        def save(pool: ServedPool) -> Volume:
+        def save(pool: Pool) -> Volume:
             now = pool.existing(handle)  # it may have been staged meanwhile
             outgrown = now.outgrown or reached > now.size
             return pool.save(replace(now, size=reached, growing_to=None, outgrown=outgrown))
 
         async with locks.hold(handle.name):
-            return await worker.run(save)
+            return await executor.run(save)
 
     async with locks.hold(handle.name):
-        volume = await worker.run(begin)
+        volume = await executor.run(begin)
     if not (target := volume.growing_to):
         return volume
     progress.total = target - volume.size
     # Without the volume's lock, so that it can be mounted while the new space is being zeroed.
-    turn = worker.copies if worker.pool.storage.zero_before_use else worker.branches
+    turn = executor.copies if executor.pool.backend.zero_before_use else executor.branches
     try:
-        async with turn, worker.kept_open(progress):
-            await worker.run_slowly(lambda: worker.pool.storage.grow(volume, target, progress))
+        async with turn, executor.kept_open(progress):
+            await executor.run_slowly(lambda: executor.pool.backend.grow(volume, target, progress))
     except OSError as error:
         # After any other failure it may have grown, so it stays charged until a retry finishes.
         if not is_full(error) and error.errno != errno.EFBIG:
             raise
         with contextlib.suppress(OSError):
             await settle(volume.size)
-        raise _refusal(error, worker.spec.name, target) from error
+        raise _refusal(error, executor.spec.name, target) from error
     return await settle(target)
 
 

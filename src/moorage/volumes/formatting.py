@@ -10,7 +10,7 @@ from moorage.host import block, filesystems, mkfs, mounts
 from moorage.host.files import opened
 from moorage.host.mount_options import READ_ONLY, MountOptions
 from moorage.host.mount_table import MountTable
-from moorage.pools.pool import ServedPool
+from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import Busy, MoorageError, WrongState
 from moorage.util.quantity import human_size
@@ -18,7 +18,7 @@ from moorage.util.quantity import human_size
 log = logging.getLogger(__name__)
 
 
-def prepare(pool: ServedPool, volume: Volume, source: Path) -> None:
+def prepare(pool: Pool, volume: Volume, source: Path) -> None:
     """The record decides, never a probe: a damaged filesystem can look like none at all."""
     filesystem = None if source.is_dir() else volume.filesystem
     if filesystem and volume.contents != "formatted":
@@ -36,7 +36,7 @@ def mount_options(volume: Volume, given: MountOptions) -> MountOptions:
     return given
 
 
-def grow_mounted(pool: ServedPool, volume: Volume, device: Path) -> None:
+def grow_mounted(pool: Pool, volume: Volume, device: Path) -> None:
     if not volume.filesystem or not volume.outgrown:
         return
     roots = [m for m in MountTable.read().roots_of(device) if not m.attributes & READ_ONLY]
@@ -66,7 +66,7 @@ def grow_mounted(pool: ServedPool, volume: Volume, device: Path) -> None:
     pool.save(replace(volume, outgrown=False))
 
 
-def _format(pool: ServedPool, volume: Volume, device: Path, filesystem: str) -> None:
+def _format(pool: Pool, volume: Volume, device: Path, filesystem: str) -> None:
     blank = volume.contents == "blank"
     if blank and not mkfs.looks_blank(device):
         raise WrongState(
@@ -76,7 +76,7 @@ def _format(pool: ServedPool, volume: Volume, device: Path, filesystem: str) -> 
     volume = pool.save(replace(volume, contents="formatting", delivered=True, outgrown=False))
     mkfs.make_filesystem(device, filesystem, zeroed=blank)
     # Killed before this line, we format again; nothing was mounted, so nothing is lost.
-    pool.storage.attach(pool.save(replace(volume, contents="formatted")))
+    pool.backend.attach(pool.save(replace(volume, contents="formatted")))
 
 
 def _grew_unmounted(volume: Volume, device: Path, filesystem: str) -> bool:

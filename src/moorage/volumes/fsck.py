@@ -5,7 +5,7 @@ from pathlib import Path
 
 from moorage.host import filesystems
 from moorage.host.commands import CommandFailed
-from moorage.pools.pool import ServedPool
+from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import WrongState
 
@@ -18,7 +18,7 @@ class Damaged(WrongState):
     """A filesystem needs a person."""
 
 
-def preen(pool: ServedPool, volume: Volume, device: Path) -> None:
+def preen(pool: Pool, volume: Volume, device: Path) -> None:
     """Mend what is safe to mend unasked. XFS and btrfs check themselves as they are mounted."""
     # Without a superblock e2fsck would go looking for an old one, and write what it makes of it.
     if volume.filesystem != "ext4" or not filesystems.has_ext4_superblock(device):
@@ -34,11 +34,11 @@ def preen(pool: ServedPool, volume: Volume, device: Path) -> None:
         raise damaged(pool, volume, cause) from None
 
 
-def damaged(pool: ServedPool, volume: Volume, cause: str) -> Damaged:
+def damaged(pool: Pool, volume: Volume, cause: str) -> Damaged:
     """The error, with the steps. The claim is told them too, until the volume mounts."""
     assert volume.filesystem
-    backup = "copy it elsewhere" if pool.storage.no_snapshots else "take a VolumeSnapshot of it"
-    command = f"{_REPAIR_COMMANDS[volume.filesystem]} {pool.storage.contents(volume)}"
+    backup = "copy it elsewhere" if pool.backend.no_snapshots else "take a VolumeSnapshot of it"
+    command = f"{_REPAIR_COMMANDS[volume.filesystem]} {pool.backend.contents(volume)}"
     message = (
         f"{cause} To repair it: stop its pods, {backup}, run `{command}` on the node or in its "
         "agent's pod, and start the pods again."

@@ -8,7 +8,7 @@ from typing import Any
 from moorage.pools.record import Volume
 from moorage.util.errors import Busy
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 # So that the next try hears of a failure, instead of repeating an hour's work to meet it again.
 _FAILURE_KEPT_SECONDS = 600
 
@@ -46,11 +46,11 @@ class _Job:
     expiry: asyncio.TimerHandle | None = None
 
 
-class Jobs:
+class Operations:
     """At most one for each volume's name."""
 
     def __init__(self) -> None:
-        self._jobs: dict[str, _Job] = {}
+        self._operations: dict[str, _Job] = {}
 
     async def run(
         self,
@@ -58,37 +58,39 @@ class Jobs:
         request: object,
         work: Callable[[Progress], Coroutine[Any, Any, Volume]],
         reads: str | None = None,
-        patience: float = PATIENCE_SECONDS,
+        timeout: float = TIMEOUT_SECONDS,
     ) -> Volume:
         """Raises Busy if the work takes long. It goes on, whatever becomes of the caller."""
-        while (job := self._jobs.get(name)) and job.request != request:
+        while (job := self._operations.get(name)) and job.request != request:
             await self._wait(name, job)
         if job is None:
             progress = Progress()
             job = _Job(request, reads, progress, asyncio.create_task(work(progress)))
-            self._jobs[name] = job
+            self._operations[name] = job
             job.task.add_done_callback(lambda _: self._ended(name, job))
-        await self._wait(name, job, patience)
+        await self._wait(name, job, timeout)
         return job.task.result()
 
     def reader_of(self, name: str) -> str | None:
         """What is being made from this volume or snapshot."""
-        jobs = list(self._jobs.items())
-        return next((made for made, job in jobs if job.reads == name and not job.task.done()), None)
+        operations = list(self._operations.items())
+        return next(
+            (made for made, job in operations if job.reads == name and not job.task.done()), None
+        )
 
     async def stop(self, name: str, reason: str) -> None:
-        if job := self._jobs.get(name):
+        if job := self._operations.get(name):
             job.progress.stop(reason)
             await self._wait(name, job)
 
-    async def stop_all(self, reason: str, patience: float) -> None:
-        for job in self._jobs.values():
+    async def stop_all(self, reason: str, timeout: float) -> None:
+        for job in self._operations.values():
             job.progress.stop(reason)
-        if tasks := [job.task for job in self._jobs.values()]:
-            await asyncio.wait(tasks, timeout=patience)
+        if tasks := [job.task for job in self._operations.values()]:
+            await asyncio.wait(tasks, timeout=timeout)
 
-    async def _wait(self, name: str, job: _Job, patience: float = PATIENCE_SECONDS) -> None:
-        await asyncio.wait([job.task], timeout=patience)
+    async def _wait(self, name: str, job: _Job, timeout: float = TIMEOUT_SECONDS) -> None:
+        await asyncio.wait([job.task], timeout=timeout)
         if not job.task.done():
             progress = job.progress
             doing = progress.doing or f"Work on {name} is still running"
@@ -100,12 +102,12 @@ class Jobs:
     def _ended(self, name: str, job: _Job) -> None:
         if job.task.cancelled() or not job.task.exception():
             self._forget(name, job)
-        elif self._jobs.get(name) is job:
+        elif self._operations.get(name) is job:
             loop = asyncio.get_running_loop()
             job.expiry = loop.call_later(_FAILURE_KEPT_SECONDS, self._forget, name, job)
 
     def _forget(self, name: str, job: _Job) -> None:
-        if self._jobs.get(name) is job:
-            del self._jobs[name]
+        if self._operations.get(name) is job:
+            del self._operations[name]
         if job.expiry:  # or it would hold the failure's frames, and a copy's buffers with them
             job.expiry.cancel()

@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from moorage.csi.peers import Peer, Peers
 from moorage.host import direct_io
 from moorage.pools import sizing
-from moorage.pools.executor import PoolWorker
-from moorage.pools.manager import Store
+from moorage.pools.executor import PoolExecutor
+from moorage.pools.manager import PoolManager
 from moorage.pools.pool import is_full
 from moorage.pools.record import Resume, Volume
-from moorage.pools.sizing import Order
+from moorage.pools.sizing import CreateRequest
 from moorage.transfer import stream, writers
 from moorage.transfer.read_ahead import ahead
 from moorage.transfer.stream import Data, Entry, Leave, Mark
-from moorage.transfer.tls import Identity
+from moorage.transfer.tls import TlsIdentity
 from moorage.transfer.wire import FORMAT, End, Hello, Link, Message, Offer, Request
 from moorage.transfer.writers import Writer
 from moorage.util import metrics
@@ -41,12 +41,14 @@ class _StartOver(Busy):
 
 
 class Receiver:
-    def __init__(self, store: Store, identity: Identity, peers: Peers, node: str) -> None:
-        self._store, self._identity, self._peers, self._node = store, identity, peers, node
+    def __init__(
+        self, manager: PoolManager, identity: TlsIdentity, peers: Peers, node: str
+    ) -> None:
+        self._manager, self._identity, self._peers, self._node = manager, identity, peers, node
 
-    async def create(self, pool: str, order: Order, source_node: str) -> Volume:
+    async def create(self, pool: str, order: CreateRequest, source_node: str) -> Volume:
         """Raises Busy, with the progress, for as long as it is copying."""
-        target = self._store.worker_for_new(pool, order.name)
+        target = self._manager.executor_for_new(pool, order.name)
 
         async def work(progress: Progress) -> Volume:
             await target.removed(order.name)
@@ -58,18 +60,18 @@ class Receiver:
             )
             return await _Copy(order, target, caller, progress, earlier).run()
 
-        return await self._store.run_job(order, target, work, _REPORT_SECONDS)
+        return await self._manager.run_job(order, target, work, _REPORT_SECONDS)
 
 
 @dataclass(frozen=True)
 class _Caller:
-    identity: Identity
+    identity: TlsIdentity
     own_node: str
     node: str
     peer: Peer
 
     @contextlib.contextmanager
-    def asking(self, order: Order, resume: Resume | None) -> Iterator[tuple[Link, Offer]]:
+    def asking(self, order: CreateRequest, resume: Resume | None) -> Iterator[tuple[Link, Offer]]:
         assert order.claim
         with contextlib.ExitStack() as stack:
             with self.talking():
@@ -112,8 +114,8 @@ class _Caller:
 class _Copy:
     def __init__(
         self,
-        order: Order,
-        target: PoolWorker,
+        order: CreateRequest,
+        target: PoolExecutor,
         caller: _Caller,
         progress: Progress,
         begun: Volume | None,
@@ -164,25 +166,25 @@ class _Copy:
         return replace(offer.volume, id=str(self._order.source.handle))
 
     def _fill(self) -> Volume:
-        storage, progress = self._pool.storage, self._progress
+        backend, progress = self._pool.backend, self._progress
         self._pool.require_unfinished(self._record)
         if self._record.resume is None:
-            if storage.zero_before_use:
+            if backend.zero_before_use:
                 progress.begin("Zeroing the new volume", self._record.size)
-                direct_io.zero(storage.contents(self._record), 0, self._record.size, progress)
+                direct_io.zero(backend.contents(self._record), 0, self._record.size, progress)
             self._checkpoint(Resume())
         assert self._record.resume
         before = self._record.resume.mark
         offer, last = self._receive()
-        self._read_back(last if storage.holds_directories else before)
+        self._read_back(last if backend.holds_directories else before)
         origin = self._origin(offer)
         volume = replace(sizing.inherit(self._record, origin), resume=None)
         # What follows changes the bytes, which a later try couldn't verify again.
         self._checkpoint(None)
-        return clone.made_mountable(storage, origin, volume)
+        return clone.made_mountable(backend, origin, volume)
 
     def _receive(self) -> tuple[Offer, Mark]:
-        storage, resume = self._pool.storage, self._record.resume
+        backend, resume = self._pool.backend, self._record.resume
         assert resume
         with self._caller.asking(self._order, resume) as (link, offer):
             if resume.token not in ("", offer.token) or offer.volume.size > self._record.size:
@@ -191,7 +193,7 @@ class _Copy:
                 )
             self._checkpoint(replace(resume, token=offer.token))
             self._progress.begin(f"Copying from {self._caller.node}", offer.total, resume.mark.done)
-            target, tree = storage.contents(self._record), storage.holds_directories
+            target, tree = backend.contents(self._record), backend.holds_directories
             with (
                 writers.writing(target, offer.volume.size, resume.mark, tree=tree) as writer,
                 ahead(self._caller.stream(link)) as stream,
@@ -220,10 +222,10 @@ class _Copy:
 
     def _read_back(self, wanted: Mark) -> None:
         """Up to the mark: all of a tree, and of an image what came before the last break."""
-        storage, found = self._pool.storage, Mark()
-        reader, path = stream.Reader(found), storage.contents(self._record)
+        backend, found = self._pool.backend, Mark()
+        reader, path = stream.Reader(found), backend.contents(self._record)
         self._progress.begin(f"Verifying the copy from {self._caller.node}", wanted.done)
-        tree = storage.holds_directories
+        tree = backend.holds_directories
         for piece in reader.tree(path) if tree else reader.image(path, wanted.offset):
             if isinstance(piece, Mark):
                 self._progress((found := piece).done)

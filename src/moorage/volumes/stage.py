@@ -9,7 +9,7 @@ from pathlib import Path
 from moorage.host import block, filesystems, loop, mounts
 from moorage.host.mount_options import READ_ONLY, MountOptions
 from moorage.host.mount_table import Mount, MountTable
-from moorage.pools.pool import ServedPool
+from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
 from moorage.volumes import formatting, fsck, unstage
@@ -41,7 +41,7 @@ class Access:
 class Mounter:
     """One volume's mounts, for the length of one operation."""
 
-    def __init__(self, pool: ServedPool, volume: Volume) -> None:
+    def __init__(self, pool: Pool, volume: Volume) -> None:
         self._pool, self._volume = pool, volume
         self._block = volume.filesystem is None
         self._look()
@@ -49,7 +49,7 @@ class Mounter:
     def stage(self, staging: Path, access: Access) -> None:
         access.check(self._volume)
         target, options = self._staged_at(staging), access.options
-        if options.filesystem and self._pool.storage.holds_directories:
+        if options.filesystem and self._pool.backend.holds_directories:
             raise Invalid(
                 f"Volume {self._volume.name} is a directory, so {options.filesystem[0]!r} can't "
                 "apply to it alone. Remove it from mountOptions, and set it on the pool's mount."
@@ -59,7 +59,7 @@ class Mounter:
         self._require_no_mounts("staged again")
         with self._undone_on_failure(target if self._block else None):
             make_mount_point(target, file=self._block)
-            source = self._pool.storage.attach(self._volume)
+            source = self._pool.backend.attach(self._volume)
             if self._volume.filesystem and not source.is_dir():
                 self._mount_filesystem(source, target, self._volume.filesystem, options)
             else:
@@ -88,7 +88,7 @@ class Mounter:
 
     def expand(self) -> None:
         """Let the volume's users see the size that its pool has given it."""
-        source = self._pool.storage.attach(self._volume)
+        source = self._pool.backend.attach(self._volume)
         if self._read_only_view:
             loop.follow_growth(self._read_only_view)
         if not source.is_dir():
@@ -124,7 +124,7 @@ class Mounter:
         pool.damaged.pop(volume.name, None)
 
     def _look(self) -> None:
-        self._source = self._pool.storage.attached(self._volume)
+        self._source = self._pool.backend.attached(self._volume)
         view = loop.find(self._source) if self._source and self._block else None
         self._read_only_view = view.path if view else None
         self._table = MountTable.read()
@@ -160,7 +160,7 @@ class Mounter:
             return False
         if self._source is None and not unstage.release_loop_devices(self._volume.name):
             return False  # its image was removed while it was attached
-        return self._pool.storage.detach(self._volume)
+        return self._pool.backend.detach(self._volume)
 
     @contextlib.contextmanager
     def _undone_on_failure(self, mount_point: Path | None) -> Iterator[None]:

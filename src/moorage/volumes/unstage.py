@@ -16,7 +16,7 @@ from moorage.backends.disk import disk_label
 from moorage.host import filesystems, loop, mounts, partitions
 from moorage.host.block import Device
 from moorage.host.mount_table import Mount, MountTable
-from moorage.pools.manager import Store
+from moorage.pools.manager import PoolManager
 from moorage.pools.record import MAX_RECORD_BYTES, STORED_NAME
 from moorage.util.errors import NotFound, WrongState
 from moorage.volumes.mount_points import STAGED_DEVICE, remove_mount_point
@@ -30,8 +30,8 @@ class _KubeletNote(msgspec.Struct, rename="camel"):
 
 
 class Unmounts:
-    def __init__(self, store: Store, kubelet_dir: Path) -> None:
-        self._store, self._kubelet_dir = store, kubelet_dir.resolve()
+    def __init__(self, manager: PoolManager, kubelet_dir: Path) -> None:
+        self._manager, self._kubelet_dir = manager, kubelet_dir.resolve()
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "unmount")
 
     async def unpublish(self, volume_id: str, target: Path) -> None:
@@ -41,7 +41,7 @@ class Unmounts:
 
     async def unstage(self, volume_id: str, staging: Path) -> None:
         unmounter = self._unmounter(volume_id)
-        await self._store.exclusively(
+        await self._manager.exclusively(
             name_in(volume_id), lambda: self._run(lambda: unmounter.unstage(staging))
         )
 
@@ -51,7 +51,7 @@ class Unmounts:
     def _unmounter(self, volume_id: str) -> "_Unmounter":
         if not STORED_NAME.fullmatch(name_in(volume_id)):
             raise NotFound(f"{volume_id[:128]!r} is not the ID of a Moorage volume.")
-        return _Unmounter(volume_id, self._kubelet_dir, self._store.may_have(name_in(volume_id)))
+        return _Unmounter(volume_id, self._kubelet_dir, self._manager.may_have(name_in(volume_id)))
 
     async def _run(self, work: Callable[[], None]) -> None:
         await asyncio.wrap_future(self._threads.submit(work))

@@ -8,7 +8,7 @@ from moorage.backends.directory import quotas
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
 from moorage.host import files
 from moorage.host.direct_io import Watcher
-from moorage.pools.backend import Consumption, Freeze, Pool, Usage
+from moorage.pools.backend import Backend, Consumption, Freeze, Usage
 from moorage.pools.record import Entry, Volume
 from moorage.util.errors import Conflict, WrongState
 
@@ -17,7 +17,7 @@ from moorage.util.errors import Conflict, WrongState
 _TENANTS_PART = "data"
 
 
-class DirectoryPool(Pool):
+class DirectoryBackend(Backend):
     poll_seconds = 2.0
     holds_directories = True
 

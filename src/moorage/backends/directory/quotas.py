@@ -16,7 +16,7 @@ from moorage.util.quantity import KiB
 # Far above the IDs that admins and kubelet hand out.
 _FIRST_PROJECT, _PROJECTS = 2**30, 2**30
 # Inodes take room that a block quota doesn't count, so they are limited too.
-_BYTES_PER_INODE, _FEWEST_INODES = 4 * KiB, 1024
+_BYTES_PER_INODE, _MIN_INODES = 4 * KiB, 1024
 
 
 class Quotas(Protocol):
@@ -66,7 +66,7 @@ class Projects:
                 f"{top} has no project of its own, so it can't be limited. If it was restored from "
                 "a backup, give it an unused ID with `xfs_quota -xc 'project -s -p PATH ID'`."
             )
-        inodes = max(_FEWEST_INODES, size // _BYTES_PER_INODE)
+        inodes = max(_MIN_INODES, size // _BYTES_PER_INODE)
         xfs_projects.limit(top, xfs_projects.project_of(top), size, inodes)
 
     def remove(self, top: Path) -> None:

@@ -18,7 +18,7 @@ from moorage.backends.disk.disk_label import DATA_NUMBER, Header, Label
 from moorage.host import direct_io, partitions
 from moorage.host.block import Device
 from moorage.host.files import opened
-from moorage.pools.backend import Holdings, Pool, Usage
+from moorage.pools.backend import Backend, Holdings, Usage
 from moorage.pools.record import Entry, Handle, Volume
 from moorage.pools.spec import DeviceGlobs, PoolSpec
 from moorage.util.errors import MoorageError, NoRoom, Unavailable, WrongState
@@ -49,7 +49,7 @@ class _Disk(NamedTuple):
         return self.header.volume.name if self.header.volume else None
 
 
-class DiskPool(Pool):
+class DiskBackend(Backend):
     poll_seconds = 5.0
     zero_after_use = True
     identity = None

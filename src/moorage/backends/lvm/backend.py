@@ -12,7 +12,7 @@ from moorage.host import device_mapper
 from moorage.host.commands import CommandFailed
 from moorage.host.lvm import Group, LogicalVolume
 from moorage.pools import record
-from moorage.pools.backend import Freeze, Pool
+from moorage.pools.backend import Backend, Freeze
 from moorage.pools.record import STORED_NAME, Entry, Unreadable, Volume
 from moorage.pools.spec import DeviceGlobs, GroupName, SizedSpec
 from moorage.util.errors import Conflict, Invalid, MoorageError, WrongState
@@ -52,7 +52,7 @@ class LvmSpec(SizedSpec, frozen=True, kw_only=True):
         return self.devices or ()
 
 
-class LvmPool(Pool):
+class LvmBackend(Backend):
     poll_seconds = 10.0
 
     def __init__(self, spec: LvmSpec) -> None:

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from moorage.backends.lvm.backend import TEMPORARY_TAG, LvmPool, lv_name, own_volumes
+from moorage.backends.lvm.backend import TEMPORARY_TAG, LvmBackend, lv_name, own_volumes
 from moorage.host import direct_io
 from moorage.pools.backend import Freeze, Usage
 from moorage.pools.record import Volume
@@ -19,7 +19,7 @@ _SPARE = "moorage_spare-"
 _CHANGES_SHARE, _CHANGES_AT_LEAST = 0.25, GiB
 
 
-class ThickPool(LvmPool):
+class ThickBackend(LvmBackend):
     zero_before_use = zero_after_use = views = True
 
     def measure(self, volumes: Sequence[Volume]) -> Usage:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from moorage.backends.lvm.backend import LvmPool, lv_name
+from moorage.backends.lvm.backend import LvmBackend, lv_name
 from moorage.host.direct_io import Watcher
 from moorage.host.lvm import Group, LogicalVolume
 from moorage.pools.backend import Freeze, Missing, Usage
@@ -14,13 +14,13 @@ from moorage.util.quantity import GiB, MiB, round_up
 
 _THIN_POOL, _THIN_POOL_TAG = "moorage_thin", "moorage.thin-pool"
 # About four times what lvm would choose, because snapshots multiply the mappings.
-_DATA_PER_METADATA_BYTE, _LEAST_METADATA, _MOST_METADATA = 256, 8 * MiB, 15 * GiB
+_DATA_PER_METADATA_BYTE, _MIN_METADATA, _MAX_METADATA = 256, 8 * MiB, 15 * GiB
 # Filesystems on a thin pool are damaged when it runs out, so admission stops well before.
 _WARNING_PERCENT = {"data": 80, "metadata": 60}
 _STOP_PERCENT = {"data": 90, "metadata": 75}
 
 
-class ThinPool(LvmPool):
+class ThinBackend(LvmBackend):
     branches = True
 
     def open(self, *, may_create: bool) -> str:
@@ -96,7 +96,7 @@ class ThinPool(LvmPool):
         has_metadata = int(pool.lv_metadata_size)
         room = group.totals.vg_free + pool.lv_size + 2 * has_metadata
         data, metadata = _split(room, extent, self._spec.cap, has_metadata)
-        if data - pool.lv_size < max(extent, _LEAST_METADATA):  # lvm rounds to whole chunks
+        if data - pool.lv_size < max(extent, _MIN_METADATA):  # lvm rounds to whole chunks
             return
         path = self._lvm.path(_THIN_POOL)
         with self._changing():
@@ -129,6 +129,6 @@ def assess(pool: LogicalVolume, *, overcommitted: bool) -> Usage:
 def _split(room: int, extent: int, cap: int | None, least: int = 0) -> tuple[int, int]:
     """The sizes of a thin pool's data and metadata. lvm keeps a spare as large as the metadata."""
     data = min(room, cap or room)
-    metadata = min(max(data // _DATA_PER_METADATA_BYTE, _LEAST_METADATA), _MOST_METADATA)
+    metadata = min(max(data // _DATA_PER_METADATA_BYTE, _MIN_METADATA), _MAX_METADATA)
     metadata = max(least, round_up(metadata, extent))
     return min(data, room - 2 * metadata) // extent * extent, metadata

@@ -7,7 +7,7 @@ from pathlib import Path
 from moorage.api import names
 from moorage.cli.daemons import daemon
 from moorage.driver.server import serving_driver
-from moorage.pools.manager import Store
+from moorage.pools.manager import PoolManager
 from moorage.pools.reloader import Reloader
 
 log = logging.getLogger(__name__)
@@ -31,10 +31,10 @@ def main(argv: list[str]) -> None:
 
 async def _serve(options: argparse.Namespace) -> None:
     node = names.check_node_name(options.node_name)
-    store = Store(options.kubelet_dir, node)
-    reloader = Reloader(options.pools, store, lambda: dict(options.node_label))
+    manager = PoolManager(options.kubelet_dir, node)
+    reloader = Reloader(options.pools, manager, lambda: dict(options.node_label))
     await reloader.start()
-    async with serving_driver(options.endpoint, store, node, options.kubelet_dir):
+    async with serving_driver(options.endpoint, manager, node, options.kubelet_dir):
         log.info("Serving CSI at %s.", options.endpoint)
         await reloader.run()
 

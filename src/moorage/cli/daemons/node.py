@@ -26,10 +26,10 @@ from moorage.kube.objects import OwnerReference
 from moorage.node.agent import Agent
 from moorage.node.capacity import find_owner
 from moorage.node.peers import ClusterPeers
-from moorage.pools.manager import Store
+from moorage.pools.manager import PoolManager
 from moorage.pools.reloader import Reloader
 from moorage.transfer.server import Sender
-from moorage.transfer.tls import Identity
+from moorage.transfer.tls import TlsIdentity
 from moorage.util import http_server
 from moorage.util.aio import forever, run_together
 from moorage.util.errors import Invalid, Unavailable
@@ -39,7 +39,7 @@ from moorage.volumes.remote_clone import Receiver
 log = logging.getLogger(__name__)
 
 # Mounts must work while the API is down, so the pools that can open wait no longer than this.
-_LABEL_PATIENCE_SECONDS = 5
+_LABEL_TIMEOUT_SECONDS = 5
 
 
 def main(argv: list[str]) -> None:
@@ -94,9 +94,11 @@ class _NodeDaemon:
         self._registrar = Registrar(
             names.DRIVER, self._socket, self._kubelet_dir / "plugins_registry"
         )
-        self._store = Store(self._kubelet_dir, self._name, lambda: self._agent.named_handles())
+        self._manager = PoolManager(
+            self._kubelet_dir, self._name, lambda: self._agent.named_handles()
+        )
         self._labels: Mapping[str, str] = {}
-        self._reloader = Reloader(options.pools, self._store, lambda: self._labels)
+        self._reloader = Reloader(options.pools, self._manager, lambda: self._labels)
         self._kube = Kube(options.kubeconfig, options.namespace)
         self._nodes = Informer(self._kube, Node, Selector(fields=f"metadata.name={self._name}"))
         self._nodes.on_object(self._keep_labels)
@@ -118,7 +120,7 @@ class _NodeDaemon:
 
     async def _serve(self) -> None:
         try:
-            await asyncio.wait_for(self._agent.wait_until_synced(), _LABEL_PATIENCE_SECONDS)
+            await asyncio.wait_for(self._agent.wait_until_synced(), _LABEL_TIMEOUT_SECONDS)
         except TimeoutError:
             log.warning(
                 "The API server is unread, so new pools and those with selectors must wait."
@@ -126,7 +128,7 @@ class _NodeDaemon:
         await self._reloader.start()
         receiver, sending = self._copies()
         async with serving_driver(
-            self._socket, self._store, self._name, self._kubelet_dir, receiver
+            self._socket, self._manager, self._name, self._kubelet_dir, receiver
         ) as services:
             reconciling = self._reconcile(DriverClient(DirectChannel(services)))
             await run_together(self._registrar.run(), self._reloader.run(), reconciling, sending())
@@ -139,10 +141,10 @@ class _NodeDaemon:
             listener = socket.create_server(endpoint, family=family)
         except OSError as error:
             raise Unavailable(f"--copy-endpoint can't be served: {error}") from None
-        identity, peers = Identity(), ClusterPeers(self._kube, self._name)
+        identity, peers = TlsIdentity(), ClusterPeers(self._kube, self._name)
         self._agent.copies = CopyEndpoint(endpoint[0], endpoint[1], identity.certificate)
-        sender = Sender(self._store, identity, peers, self._options.copy_rate)
-        return Receiver(self._store, identity, peers, self._name), lambda: sender.serve(listener)
+        sender = Sender(self._manager, identity, peers, self._options.copy_rate)
+        return Receiver(self._manager, identity, peers, self._name), lambda: sender.serve(listener)
 
     async def _reconcile(self, client: DriverClient) -> None:
         await self._nodes.synced.wait()
@@ -155,4 +157,4 @@ class _NodeDaemon:
                 return await find_owner(self._kube, os.environ.get("POD_NAME"), level)
             except ApiError as error:
                 log.warning("The owner of the capacity objects can't be read yet: %s", error)
-                await asyncio.sleep(_LABEL_PATIENCE_SECONDS)
+                await asyncio.sleep(_LABEL_TIMEOUT_SECONDS)

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from moorage.api import names, parameters
-from moorage.api.capacity import LARGEST_VOLUME
+from moorage.api.capacity import MAX_VOLUME_BYTES
 from moorage.controller.caches import MoorageView
 from moorage.controller.placement.static_binding import Matches, bound_on
 from moorage.kube import admission, sources
@@ -16,11 +16,11 @@ from moorage.kube.storage import NO_PROVISIONER, Claim, PersistentVolume, Storag
 from moorage.util.errors import Invalid, MoorageError, OutOfRange, WrongState
 from moorage.util.quantity import human_size
 
-MOST_CLAIMS_IN_A_POD = 64
+MAX_CLAIMS_PER_POD = 64
 
 
 @dataclass(frozen=True)
-class Wish:
+class PendingClaim:
     """A claim that waits for admission."""
 
     claim: Claim
@@ -39,9 +39,9 @@ class Unbound:
 
 
 @dataclass
-class Party:
+class ClaimGroup:
     pod: Pod | None
-    wishes: list[Wish] = field(default_factory=list)
+    pending_claims: list[PendingClaim] = field(default_factory=list)
     # The pod's other volumes, which tie it to some nodes or to one.
     bound: dict[str, PersistentVolume] = field(default_factory=dict)  # by claim name
     pinned: dict[str, str] = field(default_factory=dict)  # claim name to node
@@ -54,7 +54,7 @@ class Party:
     populated: dict[str, Need] = field(default_factory=dict)
     movable: list[Claim] = field(default_factory=list)  # selected, but no populator has begun there
     # For a populator's prime claim, the party of the pod that is to use the volume.
-    target: "Party | None" = None
+    target: "ClaimGroup | None" = None
     refusals: list[tuple[Claim, MoorageError]] = field(default_factory=list)
     # A claim of the pod is yet to be created, or its node has yet to settle an earlier admission.
     missing: bool = False
@@ -62,11 +62,11 @@ class Party:
 
     @property
     def claims(self) -> list[Claim]:
-        return [wish.claim for wish in self.wishes]
+        return [pending.claim for pending in self.pending_claims]
 
     @property
     def needs(self) -> dict[str, Need]:
-        return {wish.claim.uid: wish.need for wish in self.wishes} | self.populated
+        return {pending.claim.uid: pending.need for pending in self.pending_claims} | self.populated
 
     def needs_on(self, node: Node | None) -> dict[str, Need]:
         """The needs, less those of the claims that would get an existing PV on the node."""
@@ -89,20 +89,24 @@ class Party:
 
     def sources_on(self, node: str) -> int:
         """How many of the claims would rather be on the node, because their source is."""
-        drawn = (wish.source for wish in self.wishes if wish.restore != "anywhere")
+        drawn = (pending.source for pending in self.pending_claims if pending.restore != "anywhere")
         return sum(source.node == node for source in drawn if source)
 
     def objection(self, node: Node) -> str | None:
         """Why these volumes can't be on the node, space aside."""
         labels = {**node.labels, names.NODE_LABEL: names.node_label(node.name)}
         static = bound_on(node, self.matches)
-        for wish in self.wishes:
-            if wish.claim.uid in static:
+        for pending in self.pending_claims:
+            if pending.claim.uid in static:
                 continue
-            if not wish.storage_class.allows(labels):
-                return f"class {wish.storage_class.name} leaves it out of allowedTopologies"
-            if wish.source and wish.source.node != node.name and wish.restore == "source-only":
-                return f"the source of {wish.claim.name} is on {wish.source.node}"
+            if not pending.storage_class.allows(labels):
+                return f"class {pending.storage_class.name} leaves it out of allowedTopologies"
+            if (
+                pending.source
+                and pending.source.node != node.name
+                and pending.restore == "source-only"
+            ):
+                return f"the source of {pending.claim.name} is on {pending.source.node}"
         for reason in self.ties_against(node).values():
             return reason
         for other in self.unbound:
@@ -119,34 +123,34 @@ def is_waiting(view: MoorageView, claim: Claim) -> bool:
     return claim.wants_volume and view.class_of(claim) is not None and not admission.of(claim)
 
 
-def gather(view: MoorageView, pod: Pod | None, keys: list[Key]) -> Party:
-    party = Party(pod)
+def gather(view: MoorageView, pod: Pod | None, keys: list[Key]) -> ClaimGroup:
+    group = ClaimGroup(pod)
     claims = [claim for key in keys if (claim := view.claims.get(key))]
-    party.missing = len(claims) < len(keys)
+    group.missing = len(claims) < len(keys)
     waiting = {claim.uid for claim in claims if is_waiting(view, claim)}
     for claim in claims:
         admitted = admission.of(claim)
         try:
             if volume := view.volume_of(claim) or _prebound(view, claim):
-                party.bound[claim.name] = volume
+                group.bound[claim.name] = volume
                 if not admitted:
-                    party.placed_by_others.add(claim.name)
+                    group.placed_by_others.add(claim.name)
             elif claim.uid in waiting:
-                _add_own(view, party, claim, len(waiting))
+                _add_own(view, group, claim, len(waiting))
             elif admitted:
-                party.pinned[claim.name] = admitted.node
-                party.unsettled |= any(member.uid in waiting for member in admitted.others)
+                group.pinned[claim.name] = admitted.node
+                group.unsettled |= any(member.uid in waiting for member in admitted.others)
             elif claim.wants_volume:
-                _add_other(view, party, claim)
+                _add_other(view, group, claim)
         except MoorageError as error:
             if claim.uid in waiting:
-                party.refusals.append((claim, error))
-    return party
+                group.refusals.append((claim, error))
+    return group
 
 
-def target_of(view: MoorageView, party: Party) -> Party | None:
+def target_of(view: MoorageView, group: ClaimGroup) -> ClaimGroup | None:
     """The party of the pod for which a populator fills one of this party's claims."""
-    for prime in party.claims:
+    for prime in group.claims:
         for claim in view.populated[prime.prime_for]:
             for pod in view.pods_by_claim[claim.key]:
                 return gather(view, pod, pod.claim_keys())
@@ -157,47 +161,47 @@ def _prebound(view: MoorageView, claim: Claim) -> PersistentVolume | None:
     return view.prebound(claim) if claim.wants_volume and not admission.of(claim) else None
 
 
-def _matches(view: MoorageView, party: Party, claim: Claim) -> Matches:
+def _matches(view: MoorageView, group: ClaimGroup, claim: Claim) -> Matches:
     """The PVs that a scheduler could bind the claim to. A pod with a nodeName has no scheduler."""
     storage_class = view.classes.named(claim.class_name)
-    scheduled = party.pod and not party.pod.spec.node_name
+    scheduled = group.pod and not group.pod.spec.node_name
     delayed = scheduled and storage_class and not storage_class.immediate
     return Matches(claim, view.available[claim.class_name] if delayed else ())
 
 
-def _add_own(view: MoorageView, party: Party, claim: Claim, party_size: int) -> None:
-    if matches := _matches(view, party, claim):
-        party.matches.append(matches)
+def _add_own(view: MoorageView, group: ClaimGroup, claim: Claim, group_size: int) -> None:
+    if matches := _matches(view, group, claim):
+        group.matches.append(matches)
     try:
-        party.wishes.append(_wish(view, claim, party_size))
+        group.pending_claims.append(_pending(view, claim, group_size))
     except MoorageError:
         if not matches or claim.selected_node is not None:
             raise
-        party.unbound.append(Unbound(claim, None))
+        group.unbound.append(Unbound(claim, None))
 
 
-def _add_other(view: MoorageView, party: Party, claim: Claim) -> None:
+def _add_other(view: MoorageView, group: ClaimGroup, claim: Claim) -> None:
     """Count a claim that waits for a static PV, another driver or a populator."""
     storage_class = view.classes.named(claim.class_name)
     node = claim.selected_node
     if storage_class and storage_class.provisioner == view.driver:
         prime = next(iter(view.primes[claim.uid]), None)
         with contextlib.suppress(Invalid):  # its prime claim is told of a wrong class
-            party.populated |= _populated(view, claim, prime, storage_class)
+            group.populated |= _populated(view, claim, prime, storage_class)
         # A populator never moves its prime claim, so that one decides.
         node = (prime.selected_node or node) if prime else None
         if claim.selected_node not in (None, node):
-            party.movable.append(claim)
+            group.movable.append(claim)
     if node:
-        party.pinned[claim.name] = node
-        party.placed_by_others.add(claim.name)
+        group.pinned[claim.name] = node
+        group.placed_by_others.add(claim.name)
     elif storage_class is None or storage_class.immediate:
-        party.awaited.append(claim.name)
-    elif party.pod and not party.pod.spec.node_name:
-        if matches := _matches(view, party, claim):
-            party.matches.append(matches)
+        group.awaited.append(claim.name)
+    elif group.pod and not group.pod.spec.node_name:
+        if matches := _matches(view, group, claim):
+            group.matches.append(matches)
         static_only = storage_class.provisioner == NO_PROVISIONER
-        party.unbound.append(Unbound(claim, None if static_only else storage_class))
+        group.unbound.append(Unbound(claim, None if static_only else storage_class))
 
 
 def _populated(
@@ -215,7 +219,7 @@ def _need(claim: Claim, chosen: parameters.Parameters, least: int = 0) -> Need:
     return Need(chosen.pool, max(claim.requested_bytes, least), filesystem)
 
 
-def _wish(view: MoorageView, claim: Claim, party_size: int) -> Wish:
+def _pending(view: MoorageView, claim: Claim, group_size: int) -> PendingClaim:
     storage_class = view.class_of(claim)
     assert storage_class
     try:
@@ -228,17 +232,19 @@ def _wish(view: MoorageView, claim: Claim, party_size: int) -> Wish:
             f"No empty volume is made, because the PV {volume.name} is reserved for this claim. "
             "If they don't bind, match their size, access modes and volume mode, or delete the PV."
         )
-    if party_size > MOST_CLAIMS_IN_A_POD:
-        raise OutOfRange(f"A pod may have {MOST_CLAIMS_IN_A_POD} new claims, not {party_size}.")
+    if group_size > MAX_CLAIMS_PER_POD:
+        raise OutOfRange(f"A pod may have {MAX_CLAIMS_PER_POD} new claims, not {group_size}.")
     if claim.source is None:
-        return Wish(claim, storage_class, _need(claim, chosen))
+        return PendingClaim(claim, storage_class, _need(claim, chosen))
     source = _source(view, claim)
     label = source.holder.labels.get(names.NODE_LABEL)
     if label is None:
         raise WrongState(f"No node is known to have the data of {source.holder.name}.")
     holder = next((node.name for node in view.nodes_by_label[label]), label)
     where = RemoteSource(holder, source.handle, snapshot=isinstance(source.holder, Content))
-    return Wish(claim, storage_class, _need(claim, chosen, source.size), where, chosen.restore)
+    return PendingClaim(
+        claim, storage_class, _need(claim, chosen, source.size), where, chosen.restore
+    )
 
 
 def _check(claim: Claim) -> None:
@@ -249,9 +255,9 @@ def _check(claim: Claim) -> None:
         raise Invalid(parameters.NO_SELECTOR)
     if claim.spec.volume_attributes_class_name:
         raise Invalid(parameters.NO_ATTRIBUTES_CLASS)
-    if claim.requested_bytes > LARGEST_VOLUME:
+    if claim.requested_bytes > MAX_VOLUME_BYTES:
         raise OutOfRange(
-            f"Lower resources.requests.storage to {human_size(LARGEST_VOLUME)} or less."
+            f"Lower resources.requests.storage to {human_size(MAX_VOLUME_BYTES)} or less."
         )
 
 

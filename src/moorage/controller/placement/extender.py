@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from moorage.controller.placement.claim_group import Party, gather
+from moorage.controller.placement.claim_group import ClaimGroup, gather
 from moorage.controller.placement.planner import Planner
 from moorage.kube.core import Pod
 from moorage.kube.objects import Object
@@ -95,12 +95,12 @@ class Extender:
 
     async def prioritize(self, body: bytes) -> Reply:
         question, planner = _parse(body, _Question), self.planner
-        party = _party(planner, question.pod) if planner else Party(None)
+        group = _group(planner, question.pod) if planner else ClaimGroup(None)
 
         def score(node: str) -> int:
             if planner is None:
                 return 0
-            free, total = planner.ledger.free_after(node, planner.needs(party, node))
+            free, total = planner.ledger.free_after(node, planner.needs(group, node))
             if not total:
                 return 0
             return round(_BEST_SCORE * (free if self._policy == "spread" else total - free) / total)
@@ -111,7 +111,7 @@ class Extender:
         """The nodes where evictions are of use. The scheduler doesn't ask `filter` about them."""
         question, planner = _parse(body, _Preemption), self.planner
         victims = question.victims()
-        failed = _verdicts(planner, _party(planner, question.pod), list(victims)) if planner else {}
+        failed = _verdicts(planner, _group(planner, question.pod), list(victims)) if planner else {}
         kept = {node: pods for node, pods in victims.items() if node not in failed}
         return _reply({"NodeNameToMetaVictims": kept})
 
@@ -122,53 +122,53 @@ class Extender:
         with planner.changes.listen() as changed:
             deadline = time.monotonic() + _IN_FLIGHT_SECONDS
             while True:
-                party = _party(planner, pod)
-                verdicts = _verdicts(planner, party, nodes)
+                group = _group(planner, pod)
+                verdicts = _verdicts(planner, group, nodes)
                 passed = frozenset(nodes).difference(verdicts)
-                if not party.needs and not party.missing:
+                if not group.needs and not group.missing:
                     break
-                unsure = party.missing or self._contested(planner, party, passed)
+                unsure = group.missing or self._contested(planner, group, passed)
                 if not unsure or time.monotonic() >= deadline:
                     break
                 await wait_for_event(changed, 0.1)
-        if passed and party.needs:
+        if passed and group.needs:
             self._in_flight[pod.uid] = _InFlight(pod, passed, time.monotonic() + _IN_FLIGHT_SECONDS)
         return {node: f"Moorage: {why}" for node, why in verdicts.items()}
 
-    def _contested(self, planner: Planner, party: Party, nodes: frozenset[str]) -> bool:
+    def _contested(self, planner: Planner, group: ClaimGroup, nodes: frozenset[str]) -> bool:
         """Whether pods just ahead of this one may be taking room that it needs.
 
         The scheduler asks about the next pod before it has written the last one's node.
         """
         ahead = []
         for uid, flight in list(self._in_flight.items()):
-            if time.monotonic() < flight.until and (needs := _party(planner, flight.pod).needs):
+            if time.monotonic() < flight.until and (needs := _group(planner, flight.pod).needs):
                 ahead.append((flight.nodes, needs))
             else:
                 del self._in_flight[uid]
         for node in nodes if ahead else ():
             rivals = {uid: need for at, needs in ahead if node in at for uid, need in needs.items()}
-            if planner.ledger.shortfall(node, rivals | planner.needs(party, node)):
+            if planner.ledger.shortfall(node, rivals | planner.needs(group, node)):
                 return True
         return False
 
 
-def _verdicts(planner: Planner, party: Party, nodes: list[str]) -> dict[str, str]:
+def _verdicts(planner: Planner, group: ClaimGroup, nodes: list[str]) -> dict[str, str]:
     """The nodes that won't do, each with the reason."""
-    if party.refusals and party.unbound:
+    if group.refusals and group.unbound:
         # The sum is unknown, and the scheduler's choice would tie the pod for good.
-        claim, error = party.refusals[0]
+        claim, error = group.refusals[0]
         return dict.fromkeys(nodes, f"{claim.name} can't be made yet. {error}")
-    if not party.needs:
+    if not group.needs:
         return {}
-    verdicts = {node: why for node in nodes if (why := planner.objection(party, node))}
+    verdicts = {node: why for node in nodes if (why := planner.objection(group, node))}
     passed = [node for node in nodes if node not in verdicts]
-    nearest = max(map(party.sources_on, passed), default=0)
-    farther = [node for node in passed if party.sources_on(node) < nearest]
+    nearest = max(map(group.sources_on, passed), default=0)
+    farther = [node for node in passed if group.sources_on(node) < nearest]
     return verdicts | dict.fromkeys(farther, "another node has the data source")
 
 
-def _party(planner: Planner, pod: Pod) -> Party:
+def _group(planner: Planner, pod: Pod) -> ClaimGroup:
     return gather(planner.view, pod, pod.claim_keys())
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from moorage.api.capacity import Room
+from moorage.api.capacity import PoolCapacity
 from moorage.kube.admission import Need, volume_name
 from moorage.kube.node_storage import PoolReport
 from moorage.util.quantity import human_size
@@ -63,7 +63,7 @@ class Ledger:
     def holds(self, node: str, uid: str) -> bool:
         return volume_name(uid) in self._on_disk.get(node, ())
 
-    def room(self, node: str, pool: PoolReport, ignoring: Collection[str] = ()) -> Room:
+    def room(self, node: str, pool: PoolReport, ignoring: Collection[str] = ()) -> PoolCapacity:
         room = pool.room
         for uid, need in self._owed_by(node).items():
             if need.pool == pool.name and uid not in ignoring:
@@ -121,7 +121,7 @@ class Ledger:
             self._charged[after.node].add(uid)
 
 
-def _shortfall(room: Room, needs: list[Need]) -> str | None:
+def _shortfall(room: PoolCapacity, needs: list[Need]) -> str | None:
     left = room
     for need in needs:
         if not need.filesystem and not room.block_devices:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from moorage.controller.caches import MoorageView
-from moorage.controller.placement.claim_group import Party
+from moorage.controller.placement.claim_group import ClaimGroup
 from moorage.controller.placement.ledger import Charge, Ledger
 from moorage.kube import admission
 from moorage.kube.admission import Need
@@ -15,7 +15,7 @@ from moorage.util.aio import Broadcast
 from moorage.util.errors import choices
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
-_MOST_REASONS, _MOST_NODES_A_REASON = 4, 3
+_MAX_REASONS, _MAX_NODES_A_REASON = 4, 3
 
 
 def scheduler_objection(pod: Pod | None, node: Node) -> str | None:
@@ -56,95 +56,95 @@ class Planner:
             self.ledger.admit(claim.uid, _charge(new))
             self.changes.notify()
 
-    def objection(self, party: Party, name: str) -> str | None:
+    def objection(self, group: ClaimGroup, name: str) -> str | None:
         """Why the volumes can't be made on a node that the pod can use."""
         if (node := self.view.nodes.named(name)) is None:
             return "there is no such node"
-        return self.volume_objection(party, node) or self.shortfall(party, name)
+        return self.volume_objection(group, node) or self.shortfall(group, name)
 
-    def needs(self, party: Party, node: str) -> dict[str, Need]:
+    def needs(self, group: ClaimGroup, node: str) -> dict[str, Need]:
         """What the party would take from the node's pools."""
-        return party.needs_on(self.view.nodes.named(node))
+        return group.needs_on(self.view.nodes.named(node))
 
-    def shortfall(self, party: Party, node: str) -> str | None:
-        needs = self.needs(party, node)
+    def shortfall(self, group: ClaimGroup, node: str) -> str | None:
+        needs = self.needs(group, node)
         return self.ledger.shortfall(node, needs) if needs else None
 
-    def has_wrong_choice(self, party: Party) -> bool:
+    def has_wrong_choice(self, group: ClaimGroup) -> bool:
         """Whether the scheduler could choose a node that can't take the volumes."""
-        allowed = (node for node in self.view.nodes if not scheduler_objection(party.pod, node))
-        return any(self.objection(party, node.name) for node in allowed)
+        allowed = (node for node in self.view.nodes if not scheduler_objection(group.pod, node))
+        return any(self.objection(group, node.name) for node in allowed)
 
-    def is_tied_to(self, party: Party, name: str) -> bool:
+    def is_tied_to(self, group: ClaimGroup, name: str) -> bool:
         """Whether the pod's other claims leave it no node but this one."""
-        return bool(party.bound or party.pinned) and all(
-            party.ties_against(node) for node in self.view.nodes if node.name != name
+        return bool(group.bound or group.pinned) and all(
+            group.ties_against(node) for node in self.view.nodes if node.name != name
         )
 
-    def volume_objection(self, party: Party, node: Node) -> str | None:
+    def volume_objection(self, group: ClaimGroup, node: Node) -> str | None:
         """Why the volumes can't be on the node, space aside."""
-        if objection := party.objection(node):
+        if objection := group.objection(node):
             return objection
-        for wish in party.wishes:
-            if wish.source and wish.source.node != node.name:
-                for end in (wish.source.node, node.name):
+        for pending in group.pending_claims:
+            if pending.source and pending.source.node != node.name:
+                for end in (pending.source.node, node.name):
                     report = self.view.reports.named(end)
                     if not report or not report.status.copies:
                         return (
-                            f"the source of {wish.claim.name} is on {wish.source.node}, "
+                            f"the source of {pending.claim.name} is on {pending.source.node}, "
                             f"and no agent on {end} offers copies"
                         )
         return None
 
-    def candidates(self, party: Party, refused: Mapping[str, str]) -> Iterator[str]:
-        return (node.name for node in self.view.nodes if not self._verdict(party, node, refused))
+    def candidates(self, group: ClaimGroup, refused: Mapping[str, str]) -> Iterator[str]:
+        return (node.name for node in self.view.nodes if not self._verdict(group, node, refused))
 
-    def best(self, party: Party, refused: Mapping[str, str]) -> str | None:
-        return next(iter(self.ranked(party, refused)), None)
+    def best(self, group: ClaimGroup, refused: Mapping[str, str]) -> str | None:
+        return next(iter(self.ranked(group, refused)), None)
 
-    def ranked(self, party: Party, refused: Mapping[str, str]) -> list[str]:
+    def ranked(self, group: ClaimGroup, refused: Mapping[str, str]) -> list[str]:
         """First one that has the volumes, as after etcd is restored; their sources; most room."""
 
         def merit(node: str) -> tuple[bool, int, int]:
-            needs = self.needs(party, node)
+            needs = self.needs(group, node)
             has_data = any(self.ledger.holds(node, uid) for uid in needs)
-            return has_data, party.sources_on(node), self.ledger.free_after(node, needs)[0]
+            return has_data, group.sources_on(node), self.ledger.free_after(node, needs)[0]
 
-        return sorted(sorted(self.candidates(party, refused)), key=merit, reverse=True)
+        return sorted(sorted(self.candidates(group, refused)), key=merit, reverse=True)
 
-    def explain(self, party: Party, refused: Mapping[str, str]) -> str:
+    def explain(self, group: ClaimGroup, refused: Mapping[str, str]) -> str:
         """Why no node will do, starting with those that come closest."""
         pools = {pool.name for report in self.view.reports for pool in report.status.pools}
-        for wish in party.wishes:
-            if pools and wish.need.pool not in pools:
+        for pending in group.pending_claims:
+            if pools and pending.need.pool not in pools:
                 return (
-                    f"No node has the pool {wish.need.pool!r} that the parameter pool of class "
-                    f"{wish.storage_class.name} names. {choices(wish.need.pool, pools)}"
+                    f"No node has the pool {pending.need.pool!r} that the parameter pool of class "
+                    f"{pending.storage_class.name} names. {choices(pending.need.pool, pools)}"
                 )
-        needs, nodes_by_reason = party.needs, defaultdict(list)
+        needs, nodes_by_reason = group.needs, defaultdict(list)
         for node in sorted(
             self.view.nodes,
             key=lambda n: (
-                bool(party.objection(n)),
+                bool(group.objection(n)),
                 -self.ledger.free_after(n.name, needs)[0],
                 n.name,
             ),
         ):
-            nodes_by_reason[self._verdict(party, node, refused)].append(node.name)
+            nodes_by_reason[self._verdict(group, node, refused)].append(node.name)
         reasons = [f"{some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
-        more = " And so on." if len(reasons) > _MOST_REASONS else ""
-        populated = ["the pod's populated claims"] if party.populated else []
-        own = party.claims or [other.claim for other in party.unbound]
+        more = " And so on." if len(reasons) > _MAX_REASONS else ""
+        populated = ["the pod's populated claims"] if group.populated else []
+        own = group.claims or [other.claim for other in group.unbound]
         claims = " and ".join([*(claim.name for claim in own), *populated])
         together = " together" if len(needs) > 1 else ""
-        return f"No node can take {claims}{together}. {' '.join(reasons[:_MOST_REASONS])}{more}"
+        return f"No node can take {claims}{together}. {' '.join(reasons[:_MAX_REASONS])}{more}"
 
-    def _verdict(self, party: Party, node: Node, refused: Mapping[str, str]) -> str | None:
+    def _verdict(self, group: ClaimGroup, node: Node, refused: Mapping[str, str]) -> str | None:
         return (
-            self.volume_objection(party, node)
-            or scheduler_objection(party.pod, node)
-            or self.shortfall(party, node.name)
-            or (self._verdict(party.target, node, {}) if party.target else None)
+            self.volume_objection(group, node)
+            or scheduler_objection(group.pod, node)
+            or self.shortfall(group, node.name)
+            or (self._verdict(group.target, node, {}) if group.target else None)
             or refused.get(node.name)
         )
 
@@ -160,5 +160,5 @@ def _charge(claim: Claim | None) -> Charge | None:
 
 
 def some_nodes(nodes: list[str]) -> str:
-    others = len(nodes) - _MOST_NODES_A_REASON
-    return ", ".join(nodes[:_MOST_NODES_A_REASON]) + (f" and {others} more" if others > 0 else "")
+    others = len(nodes) - _MAX_NODES_A_REASON
+    return ", ".join(nodes[:_MAX_NODES_A_REASON]) + (f" and {others} more" if others > 0 else "")

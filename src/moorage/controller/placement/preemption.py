@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Mapping
 
-from moorage.controller.placement.claim_group import Party
+from moorage.controller.placement.claim_group import ClaimGroup
 from moorage.controller.placement.planner import Planner
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
@@ -15,22 +15,22 @@ _MAX_NODES_READ = 8
 
 
 async def choose_node(
-    kube: Kube, planner: Planner, party: Party, refused: Mapping[str, str]
+    kube: Kube, planner: Planner, group: ClaimGroup, refused: Mapping[str, str]
 ) -> str | None:
     """The node to propose: of the best, one where the pod would evict nobody more."""
-    pod, ranked = party.pod, planner.ranked(party, refused)
+    pod, ranked = group.pod, planner.ranked(group, refused)
     assert pod
     if pod.preempting_on in ranked:
         return pod.preempting_on
-    equals = [name for name in ranked if party.sources_on(name) == party.sources_on(ranked[0])]
+    equals = [name for name in ranked if group.sources_on(name) == group.sources_on(ranked[0])]
     if len(equals) < 2 or not requests(pod):
         return next(iter(ranked), None)
     for node in filter(None, map(planner.view.nodes.named, equals[:_MAX_NODES_READ])):
         evicts = await _needs_eviction(kube, pod, node)
         # Another party may have taken the room during the read.
-        if not evicts and not planner.objection(party, node.name):
+        if not evicts and not planner.objection(group, node.name):
             return node.name
-    return planner.best(party, refused)
+    return planner.best(group, refused)
 
 
 async def has_victims(kube: Kube, node: str) -> bool:

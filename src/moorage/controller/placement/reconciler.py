@@ -7,7 +7,7 @@ from collections import defaultdict
 from moorage.api import names
 from moorage.controller.caches import PENDING_PODS
 from moorage.controller.placement import preemption
-from moorage.controller.placement.claim_group import Party, gather, is_waiting, target_of
+from moorage.controller.placement.claim_group import ClaimGroup, gather, is_waiting, target_of
 from moorage.controller.placement.claim_writer import ClaimWriter
 from moorage.controller.placement.planner import Planner
 from moorage.controller.placement.steering import PARKED, Answer, Memory, Proposal
@@ -131,37 +131,37 @@ class Placement:
 
     async def _reconcile(self, key: Key) -> float | None:
         self._blocked.discard(key)
-        party = await self._party_of(key)
-        if party is None:
+        group = await self._group_of(key)
+        if group is None:
             return None
-        keys = {claim.key for claim in party.claims}
+        keys = {claim.key for claim in group.claims}
         if not self._busy.isdisjoint(keys):
             return _WAKE_SECONDS
         self._busy |= keys
         try:
-            if party.refusals or party.unsettled:
-                for claim, error in party.refusals:
+            if group.refusals or group.unsettled:
+                for claim, error in group.refusals:
                     self._events.warning(claim, "ProvisioningFailed", str(error))
-                if party.pod and self._memories[party.pod.uid].proposal:
-                    self._give_up_room(party.pod.claim_keys())
-                    await self._release(party, self._memories[party.pod.uid])
+                if group.pod and self._memories[group.pod.uid].proposal:
+                    self._give_up_room(group.pod.claim_keys())
+                    await self._release(group, self._memories[group.pod.uid])
                 self._blocked.add(key)
                 return None
             if key not in keys:
                 self._blocked.add(key)  # it is to get an existing PV, unless that goes
                 return None
-            return await self._place(party, self._memories[(party.pod or party.claims[0]).uid])
+            return await self._place(group, self._memories[(group.pod or group.claims[0]).uid])
         except ApiError as error:
-            if error.code == 422 and party.claims:  # as when its annotations are at their limit
+            if error.code == 422 and group.claims:  # as when its annotations are at their limit
                 message = f"The claim can't be annotated for its node. {error}"
-                self._events.warning(party.claims[0], "ProvisioningFailed", message)
+                self._events.warning(group.claims[0], "ProvisioningFailed", message)
             raise
         finally:
             self._busy -= keys
-            if party.pod and not self._view.pods.get(party.pod.key):  # only a live read showed it
-                self._forget_later(party.pod)
+            if group.pod and not self._view.pods.get(group.pod.key):  # only a live read showed it
+                self._forget_later(group.pod)
 
-    async def _party_of(self, key: Key) -> Party | None:
+    async def _group_of(self, key: Key) -> ClaimGroup | None:
         view = self._view
         claim = view.claims.get(key)
         if claim is None or not is_waiting(view, claim):
@@ -176,116 +176,116 @@ class Placement:
             pods = [pod for pod in listed if key in pod.claim_keys()]
             if view.claims.get(key) is not claim:
                 return None  # the change brings us back
-        parties = [gather(view, pod, pod.claim_keys()) for pod in pods if not pod.deleting]
-        return max(parties, key=_precedence) if parties else gather(view, None, [key])
+        groups = [gather(view, pod, pod.claim_keys()) for pod in pods if not pod.deleting]
+        return max(groups, key=_precedence) if groups else gather(view, None, [key])
 
-    async def _place(self, party: Party, memory: Memory) -> float | None:
-        pod = party.pod
-        immediate = [wish for wish in party.wishes if wish.storage_class.immediate]
-        marks = {claim.annotations.get(names.PROPOSAL) for claim in party.claims} - {None}
+    async def _place(self, group: ClaimGroup, memory: Memory) -> float | None:
+        pod = group.pod
+        immediate = [pending for pending in group.pending_claims if pending.storage_class.immediate]
+        marks = {claim.annotations.get(names.PROPOSAL) for claim in group.claims} - {None}
         if pod and marks == {pod.uid} and not memory.proposal:
-            self._resume(party, pod, memory)
+            self._resume(group, pod, memory)
         if marks and not (pod and marks == {pod.uid} and memory.proposal):
-            await self._release(party, memory)
-        elif not all(wish.claim.provisioner for wish in immediate):
+            await self._release(group, memory)
+        elif not all(pending.claim.provisioner for pending in immediate):
             pass  # Kubernetes is still looking for an existing PV
         elif pod and pod.spec.node_name:
-            if not party.missing:
-                return await self._place_unscheduled(party, party, memory)
-        elif immediate and party.awaited:
-            awaited = " and ".join(party.awaited)
+            if not group.missing:
+                return await self._place_unscheduled(group, group, memory)
+        elif immediate and group.awaited:
+            awaited = " and ".join(group.awaited)
             message = f"Waiting for the pod's {awaited} to be bound, which may decide the node."
             self._events.normal(immediate[0].claim, "Steering", message)
         elif immediate:
             # The scheduler waits for these, so they go first, where the rest will fit too.
-            return await self._place_unscheduled(party, Party(pod, immediate), memory)
+            return await self._place_unscheduled(group, ClaimGroup(pod, immediate), memory)
         elif marks:
-            return await self._hear_answer(party, memory)
+            return await self._hear_answer(group, memory)
         else:
-            return await self._answer_scheduler(party, memory)
+            return await self._answer_scheduler(group, memory)
         return None
 
-    def _resume(self, party: Party, pod: Pod, memory: Memory) -> None:
+    def _resume(self, group: ClaimGroup, pod: Pod, memory: Memory) -> None:
         """Take up an earlier leader's proposal where starting afresh could cost an eviction."""
-        marked = next(claim for claim in party.claims if names.PROPOSAL in claim.annotations)
-        node, selected = marked.selected_node, [claim.selected_node for claim in party.claims]
+        marked = next(claim for claim in group.claims if names.PROPOSAL in claim.annotations)
+        node, selected = marked.selected_node, [claim.selected_node for claim in group.claims]
         accepted = len(selected) > 1 and set(selected) == {node}
         if node is not None and (accepted or pod.has_priority or node == pod.preempting_on):
             now = time.monotonic()
             memory.proposal = Proposal(node, now, age(pod.metadata.creation_timestamp))
             memory.proposal.hear(pod.unscheduled_reason, now)
             memory.may_evict = pod.has_priority
-            self._writer.hold_room(party, node)
+            self._writer.hold_room(group, node)
 
     async def _place_unscheduled(
-        self, party: Party, admitted: Party, memory: Memory
+        self, group: ClaimGroup, admitted: ClaimGroup, memory: Memory
     ) -> float | None:
         """Choose the node ourselves, because no scheduler will."""
-        party.target = target_of(self._view, party)
-        chosen = {claim.selected_node for claim in party.claims} - {None}
-        node = chosen.pop() if len(chosen) == 1 and not party.pod else None
-        if not node or node in memory.refused or self._planner.objection(party, node):
-            node = self._planner.best(party, memory.refused)
+        group.target = target_of(self._view, group)
+        chosen = {claim.selected_node for claim in group.claims} - {None}
+        node = chosen.pop() if len(chosen) == 1 and not group.pod else None
+        if not node or node in memory.refused or self._planner.objection(group, node):
+            node = self._planner.best(group, memory.refused)
         if node is None:
-            return self._starve(party, memory)
+            return self._starve(group, memory)
         await self._writer.admit(admitted, node)
         return None
 
-    async def _answer_scheduler(self, party: Party, memory: Memory) -> float | None:
-        selected = {claim.selected_node for claim in party.claims}
+    async def _answer_scheduler(self, group: ClaimGroup, memory: Memory) -> float | None:
+        selected = {claim.selected_node for claim in group.claims}
         if len(selected) > 1:
-            if (patience := memory.patience_with_torn(time.monotonic())) > 0:
-                return patience
-            await self._release(party, memory)
+            if (timeout := memory.patience_with_torn(time.monotonic())) > 0:
+                return timeout
+            await self._release(group, memory)
             return None
         memory.torn_since = None
         if (node := selected.pop()) is None:
-            return await self._await_scheduler(party, memory)
-        return await self._admit_or_steer(party, memory, node)
+            return await self._await_scheduler(group, memory)
+        return await self._admit_or_steer(group, memory, node)
 
-    async def _await_scheduler(self, party: Party, memory: Memory) -> float | None:
-        if not party.pod or party.pod.unscheduled_reason != "Unschedulable":
+    async def _await_scheduler(self, group: ClaimGroup, memory: Memory) -> float | None:
+        if not group.pod or group.pod.unscheduled_reason != "Unschedulable":
             return None
-        nominated = party.pod.preempting_on
-        objection = self._planner.objection(party, nominated) if nominated else None
+        nominated = group.pod.preempting_on
+        objection = self._planner.objection(group, nominated) if nominated else None
         if nominated and not objection:
-            self._writer.hold_room(party, nominated)  # or the evictions may be for nothing
+            self._writer.hold_room(group, nominated)  # or the evictions may be for nothing
             return None
-        starved = not any(self._planner.candidates(party, {}))
-        if party.unbound and len(party.needs) > 1 and (objection or starved or party.movable):
+        starved = not any(self._planner.candidates(group, {}))
+        if group.unbound and len(group.needs) > 1 and (objection or starved or group.movable):
             # Before the scheduler ties the pod to a node that can't hold the sum.
             reason = f"{nominated} can't take the volumes: {objection}." if objection else ""
-            await self._steer(party, memory, reason)
+            await self._steer(group, memory, reason)
             return None
         if starved:
             memory.expect_scheduler()
-            return self._starve(party, memory)
+            return self._starve(group, memory)
         # Still blocked, so that we see the room go again, as it does when a rival takes it.
-        self._blocked.add(party.claims[0].key)
+        self._blocked.add(group.claims[0].key)
         if (wait := memory.time_to_nudge(time.monotonic())) == 0:
-            await self._writer.nudge(party)
+            await self._writer.nudge(group)
             memory.nudged = True
         return wait or None
 
-    async def _hear_answer(self, party: Party, memory: Memory) -> float | None:
-        proposal, pod, now = memory.proposal, party.pod, time.monotonic()
+    async def _hear_answer(self, group: ClaimGroup, memory: Memory) -> float | None:
+        proposal, pod, now = memory.proposal, group.pod, time.monotonic()
         assert proposal
         assert pod
         if proposal.node == PARKED:
-            if not any(self._planner.candidates(party, memory.refused)):
-                return self._starve(party, memory)
-            memory.may_evict |= pod.has_priority and len(party.wishes) > 1
-            await self._move_on(party, memory)
+            if not any(self._planner.candidates(group, memory.refused)):
+                return self._starve(group, memory)
+            memory.may_evict |= pod.has_priority and len(group.pending_claims) > 1
+            await self._move_on(group, memory)
             return None
-        selected = [claim.selected_node for claim in party.claims]
+        selected = [claim.selected_node for claim in group.claims]
         lone, preempting = len(selected) == 1, pod.preempting_on == proposal.node
         proposal.acknowledged |= lone and (
-            any(claim.selected_node == proposal.node for claim in party.movable)
-            or self._planner.is_tied_to(party, proposal.node)
+            any(claim.selected_node == proposal.node for claim in group.movable)
+            or self._planner.is_tied_to(group, proposal.node)
         )
         if preempting:
             message = f"Waiting for the scheduler to evict other pods from {proposal.node}."
-            self._events.normal(party.claims[0], "Steering", message)
+            self._events.normal(group.claims[0], "Steering", message)
             victims = lone and await preemption.has_victims(self._kube, proposal.node)
             answer = proposal.answer_while_preempting(selected, now, victims=victims)
         else:
@@ -293,101 +293,113 @@ class Placement:
         match answer:
             case Answer.NONE_YET:
                 if proposal.needs_nudge(pod.unscheduled_reason, now):
-                    await self._writer.nudge(party)
+                    await self._writer.nudge(group)
                     proposal.nudged = True
                 return _VICTIM_POLL_SECONDS if preempting else _POLL_SECONDS
             case Answer.ACCEPTED:
-                return await self._admit_or_steer(party, memory, proposal.node)
+                return await self._admit_or_steer(group, memory, proposal.node)
             case Answer.REFUSED:
                 memory.give_up(proposal, now)
-                await self._move_on(party, memory)
+                await self._move_on(group, memory)
                 return None
 
-    async def _move_on(self, party: Party, memory: Memory) -> None:
+    async def _move_on(self, group: ClaimGroup, memory: Memory) -> None:
         """Leave the choice to the scheduler again, unless a wrong one would do lasting harm.
 
         Going straight on is slower: a second refusal looks just like the first, so it times out.
         """
         evicts = memory.may_evict or memory.preempted_on
-        strands = party.unbound and len(party.needs) > 1
-        if (evicts or strands) and self._planner.has_wrong_choice(party):
-            await self._steer(party, memory, "")
+        strands = group.unbound and len(group.needs) > 1
+        if (evicts or strands) and self._planner.has_wrong_choice(group):
+            await self._steer(group, memory, "")
         else:
-            await self._release(party, memory)
+            await self._release(group, memory)
 
-    async def _admit_or_steer(self, party: Party, memory: Memory, node: str) -> float | None:
-        objection = self._planner.objection(party, node)
+    async def _admit_or_steer(self, group: ClaimGroup, memory: Memory, node: str) -> float | None:
+        objection = self._planner.objection(group, node)
         # The scheduler's earlier refusal doesn't count, now that it has chosen the node itself.
-        if not objection and party.pod and memory.refused.get(node) == _GAVE_BACK:
+        if not objection and group.pod and memory.refused.get(node) == _GAVE_BACK:
             objection = _GAVE_BACK
         # Once pods have been evicted from a node, a copy is better than evicting more.
-        drawn = party.pod and memory.preempted_on != node and any(w.source for w in party.wishes)
-        best = self._planner.best(party, memory.refused) if drawn else None
+        drawn = (
+            group.pod
+            and memory.preempted_on != node
+            and any(w.source for w in group.pending_claims)
+        )
+        best = self._planner.best(group, memory.refused) if drawn else None
         if objection:
             reason = f"{node} can't take the volumes: {objection}."
-        elif best and party.sources_on(best) > party.sources_on(node):
+        elif best and group.sources_on(best) > group.sources_on(node):
             reason = f"{node} would need a copy of the source."
         else:
             memory.proposal = None
-            await self._writer.admit(party, node)
+            await self._writer.admit(group, node)
             return None
-        lone = len(party.needs) == 1 and not party.wishes[0].source and not memory.preempted_on
+        lone = (
+            len(group.needs) == 1 and not group.pending_claims[0].source and not memory.preempted_on
+        )
         known = node if self._view.nodes.named(node) else ""  # a tenant can select any text
-        if not party.pod or (lone and known not in memory.handed_back):
+        if not group.pod or (lone and known not in memory.handed_back):
             # One claim is what the scheduler can judge by itself, once capacity is published.
             memory.handed_back.add(known)
             message = f"{reason} The claim goes back to the scheduler."
-            self._events.warning(party.claims[0], "ProvisioningFailed", message)
-            await self._release(party, memory)
+            self._events.warning(group.claims[0], "ProvisioningFailed", message)
+            await self._release(group, memory)
         else:
-            await self._steer(party, memory, reason)
+            await self._steer(group, memory, reason)
         return None
 
-    async def _steer(self, party: Party, memory: Memory, reason: str) -> None:
+    async def _steer(self, group: ClaimGroup, memory: Memory, reason: str) -> None:
         """Propose another node, or park the pod if there is none."""
-        node = await preemption.choose_node(self._kube, self._planner, party, memory.refused)
+        node = await preemption.choose_node(self._kube, self._planner, group, memory.refused)
         if node is None:
-            await self._propose(party, memory, PARKED)
-        elif self._planner.needs(party, node).keys() <= party.populated.keys():
-            await self._release(party, memory)  # all would get existing PVs, so none can say it
+            await self._propose(group, memory, PARKED)
+        elif self._planner.needs(group, node).keys() <= group.populated.keys():
+            await self._release(group, memory)  # all would get existing PVs, so none can say it
         else:
-            self._events.normal(party.claims[0], "Steering", f"{reason} Proposing {node}.".lstrip())
-            await self._propose(party, memory, node)
+            self._events.normal(group.claims[0], "Steering", f"{reason} Proposing {node}.".lstrip())
+            await self._propose(group, memory, node)
 
-    async def _propose(self, party: Party, memory: Memory, node: str) -> None:
-        assert party.pod
+    async def _propose(self, group: ClaimGroup, memory: Memory, node: str) -> None:
+        assert group.pod
         now = time.monotonic()
-        memory.proposal = Proposal(node, now, age(party.pod.metadata.creation_timestamp))
+        memory.proposal = Proposal(node, now, age(group.pod.metadata.creation_timestamp))
         # If the pod says SchedulerError already, saying it again will change nothing that we see.
-        memory.proposal.hear(party.pod.unscheduled_reason, now + 1)
+        memory.proposal.hear(group.pod.unscheduled_reason, now + 1)
         try:
-            await self._writer.propose(party, node)
+            await self._writer.propose(group, node)
         except Exception:
             memory.proposal = None
-            self._writer.hold_room(party, None)
+            self._writer.hold_room(group, None)
             raise
 
-    async def _release(self, party: Party, memory: Memory) -> None:
+    async def _release(self, group: ClaimGroup, memory: Memory) -> None:
         memory.expect_scheduler()
-        await self._writer.release(party)
+        await self._writer.release(group)
         self._wake()
 
-    def _starve(self, party: Party, memory: Memory) -> float | None:
+    def _starve(self, group: ClaimGroup, memory: Memory) -> float | None:
         """Say why no node will do, and look again when anything changes."""
-        message = self._planner.explain(party, memory.refused)
-        if stranded := stranding(self._planner, party):
+        message = self._planner.explain(group, memory.refused)
+        if stranded := stranding(self._planner, group):
             message = f"{message} {stranded.reason} {stranded.fix}"
-        for claim in party.claims:
+        for claim in group.claims:
             self._events.warning(claim, "ProvisioningFailed", message)
-        self._blocked.add(party.claims[0].key)
+        self._blocked.add(group.claims[0].key)
         if not memory.refused:
             return None
         return memory.forgive(time.monotonic()) or _WAKE_SECONDS
 
 
-def _precedence(party: Party) -> tuple[bool, bool, bool, int, str]:
+def _precedence(group: ClaimGroup) -> tuple[bool, bool, bool, int, str]:
     """Of the pods that share a claim, the one that is being worked on goes first."""
-    assert party.pod
-    proposed = any(claim.annotations.get(names.PROPOSAL) == party.pod.uid for claim in party.claims)
-    selected = all(claim.selected_node for claim in party.claims)
-    return proposed, bool(party.pod.spec.node_name), selected, len(party.wishes), party.pod.uid
+    assert group.pod
+    proposed = any(claim.annotations.get(names.PROPOSAL) == group.pod.uid for claim in group.claims)
+    selected = all(claim.selected_node for claim in group.claims)
+    return (
+        proposed,
+        bool(group.pod.spec.node_name),
+        selected,
+        len(group.pending_claims),
+        group.pod.uid,
+    )

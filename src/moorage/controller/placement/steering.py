@@ -17,7 +17,7 @@ _REFUSED = "the scheduler won't put the pod there"
 
 # The scheduler polls its claims each second, and then backs off for up to ten.
 _ANSWER_SECONDS = 15
-_LEAST_SILENCE, _MOST_SILENCE = 4, 11
+_MIN_SILENCE, _MAX_SILENCE = 4, 11
 # How long the nodes that refused a pod are left alone, once no other is left to try.
 _SHUN_SECONDS = 10
 _NUDGE_SECONDS = 2
@@ -52,7 +52,7 @@ class Proposal:
     @property
     def silence(self) -> float:
         """A young pod has failed too few times for the scheduler's back-off to be long."""
-        return min(max(self.pod_age, _LEAST_SILENCE), _MOST_SILENCE)
+        return min(max(self.pod_age, _MIN_SILENCE), _MAX_SILENCE)
 
     def answer_while_preempting(
         self, selected: list[str | None], now: float, *, victims: bool

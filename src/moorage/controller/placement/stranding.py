@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from moorage.controller.placement.claim_group import Party
+from moorage.controller.placement.claim_group import ClaimGroup
 from moorage.controller.placement.planner import Planner, scheduler_objection, some_nodes
 
 
@@ -11,20 +11,20 @@ class Stranding(NamedTuple):
     fix: str
 
 
-def stranding(planner: Planner, party: Party) -> Stranding | None:
+def stranding(planner: Planner, group: ClaimGroup) -> Stranding | None:
     """Why the pod can't use the nodes that have room, if that is due to such a claim."""
-    if not party.placed_by_others:
+    if not group.placed_by_others:
         return None
     tied: list[str] = []
     roomy: list[str] = []
     claims: set[str] = set()
     for node in planner.view.nodes:
-        ties = party.ties_against(node).keys()
-        if scheduler_objection(party.pod, node):
+        ties = group.ties_against(node).keys()
+        if scheduler_objection(group.pod, node):
             continue
-        if planner.shortfall(party, node.name):
+        if planner.shortfall(group, node.name):
             tied += [] if ties else [node.name]
-        elif ties and ties <= party.placed_by_others:
+        elif ties and ties <= group.placed_by_others:
             roomy.append(node.name)
             claims |= ties
     if not tied or not roomy:

@@ -13,7 +13,7 @@ from moorage.kube.timestamps import age, timestamp
 from moorage.util.text import shorten
 
 # A snapshot that was taken a moment ago may not be in its node's report yet.
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 def labels_for(view: View, volume: PersistentVolume) -> dict[str, str]:
@@ -82,7 +82,7 @@ class ContentRouter:
 
     async def _stand_in(self, content: Content) -> float | None:
         """No node will answer for this content, so say so, and let it be deleted."""
-        if (wait := _PATIENCE_SECONDS - age(content.metadata.creation_timestamp)) > 0:
+        if (wait := _TIMEOUT_SECONDS - age(content.metadata.creation_timestamp)) > 0:
             return wait
         source, status = content.spec.source, content.status
         if content.deleting and (
