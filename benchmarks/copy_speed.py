@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 
 from benchmarks.figures import Figure, in_turns, medians, timed
-from moorage.transfer.tls import Identity
+from moorage.transfer.tls import TlsIdentity
 from moorage.util.quantity import GiB, MiB
 from tests.support import disks
 from tests.support.copying_driver import CopyingDriver
@@ -17,7 +17,7 @@ DATA, BLOCK, ROUNDS = GiB, 2 * MiB, 5
 SMALL, LARGE = 2 * GiB, 100 * GiB
 
 
-def bare_tls(identity: Identity, size: int) -> None:
+def bare_tls(identity: TlsIdentity, size: int) -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         if (sender := os.fork()) == 0:
             with identity.secure(listener.accept()[0], identity.certificate, as_server=True) as out:
@@ -52,7 +52,7 @@ def measure(source: CopyingDriver, target: CopyingDriver) -> dict[str, float]:
         return take
 
     contenders = {
-        "bare TLS": turn(bare_tls, Identity(), DATA),
+        "bare TLS": turn(bare_tls, TlsIdentity(), DATA),
         "dd": turn(disks.run, *dd, f"if={image}", f"of={local}", "iflag=direct", "conv=fsync"),
         "2Gi volume": turn(target.copy_from, source, snapshots[SMALL], SMALL, "block"),
         "100Gi volume": turn(target.copy_from, source, snapshots[LARGE], LARGE, "block"),

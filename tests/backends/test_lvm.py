@@ -8,9 +8,11 @@ import grpc
 import pytest
 import yaml
 
+from moorage.backends.lvm.backend import record_tag
 from moorage.host import lvm as host_lvm
 from moorage.host.block import Device
 from moorage.host.commands import CommandFailed
+from moorage.pools.record import Volume
 from moorage.util.quantity import MiB
 from tests.support import disks
 from tests.support.disks import lvm, make_device, write_durably
@@ -154,6 +156,26 @@ def test_a_frozen_volume_is_snapshotted_whole_or_not_until_its_thaw(driver):
         disks.run("fsfreeze", "--unfreeze", path)  # fails unless it is still frozen
     with driver.create(16 * MiB, pool="thin", source=volume.snapshot("monday")).mounted() as copy:
         assert (copy / "note").read_text() == "never synced"
+
+
+def test_a_volume_is_found_at_the_location_in_its_record(driver, add_pool, home):
+    add_pool("placed", devices=[str(make_device(home / "a.dev", 32 * MiB))])
+    until(driver.free)
+    volume = Volume(
+        id="v1:placed:far",
+        location="other",
+        size=4 * MiB,
+        filesystem=None,
+        created=1,
+        state="ready",
+    )
+    for name in ("other", "renamed"):  # the second carries a tag that is not of itself
+        lvm("lvcreate", f"--name={name}", "--size=4m", f"--addtag={record_tag(volume)}", "placed")
+    add_pool("placed", devices=[f"{home}/*.dev"])  # the change has it opened again
+    until(lambda: volume.id in driver.volume_ids())
+    driver.call("DeleteVolume", volume_id=volume.id)
+    driver.wait_until_wiped()
+    assert lvm("lvs", "--noheadings", "--options", "lv_name", "placed").split() == ["renamed"]
 
 
 def test_a_thick_copy_needs_room_for_changes_and_says_so(driver, add_pool, home):

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from moorage.backends.kinds import KINDS
 from moorage.backends.lvm import thin
 from moorage.host import extents
 from moorage.host.lvm import LogicalVolume
@@ -15,11 +16,12 @@ from moorage.util.errors import Invalid
 
 
 def parse(*pools):
-    return pools_file.parse(f"pools: [{', '.join(f'{{{pool}}}' for pool in pools)}]".encode())
+    text = f"pools: [{', '.join(f'{{{pool}}}' for pool in pools)}]"
+    return pools_file.parse(text.encode(), KINDS)
 
 
 def test_the_example_is_a_valid_pools_file():
-    pools = pools_file.read(Path(__file__).parents[2] / "examples" / "pools.yaml")
+    pools = pools_file.read(Path(__file__).parents[2] / "examples" / "pools.yaml", KINDS)
     assert [pool.layout for pool in pools] == ["file", "thin lvm", "directory", "disk"]
 
 
@@ -29,7 +31,7 @@ def test_the_example_is_a_valid_pools_file():
 )
 def test_what_pasting_leaves_in_a_file_is_named(text, hint):
     with pytest.raises(Invalid, match=hint):
-        pools_file.parse(text.encode())
+        pools_file.parse(text.encode(), KINDS)
 
 
 def test_one_device_needs_no_list():

@@ -3,7 +3,7 @@
 import os
 import uuid
 
-from moorage.host import filesystems
+from moorage.host.filesystems import FILESYSTEMS
 from tests.faults.rig import SIZE
 from tests.support import disks
 
@@ -133,7 +133,7 @@ class Resize(_OnUsedVolume):
 
     def run(self):
         reply = self.volume.grow(2 * SIZE)
-        if reply.node_expansion_required and filesystems.grows_while_mounted("ext4"):
+        if reply.node_expansion_required and FILESYSTEMS["ext4"].grows_while_mounted:
             self.volume.stage().publish()
             self.volume.grow_on_node()
 

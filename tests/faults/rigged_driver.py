@@ -12,6 +12,7 @@ from pathlib import Path
 from moorage.cli.daemons import daemon
 from moorage.pools import executor
 from moorage.transfer.tls import TlsIdentity
+from moorage.volumes import removal
 from tests.faults.injection import Injector
 from tests.support import copying_driver
 from tests.support.copying_driver import CopyingDriver
@@ -60,7 +61,7 @@ class _Forked:
 
 def _fork_drivers(home):
     identity = TlsIdentity()
-    executor._REMOVAL_RETRY_SECONDS = executor._COALESCE_SECONDS = 0.01
+    removal._RETRY_SECONDS = executor._COALESCE_SECONDS = 0.01
     while sys.stdin.readline():
         if (pid := os.fork()) == 0:
             Injector(home).install()

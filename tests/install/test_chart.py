@@ -68,16 +68,16 @@ def test_the_chart_is_of_this_version():
 
 def test_the_schema_knows_every_field_of_a_pool():
     schema = json.loads((CHART / "values.schema.json").read_text())["definitions"]["pool"]
-    specs = [kind.spec for kind in KINDS.values()]
+    specs = [kind.spec for kind in KINDS]
 
     fields = {field.encode_name for spec in specs for field in msgspec.structs.fields(spec)}
     assert set(schema["properties"]) == fields
-    assert set(schema["properties"]["type"]["enum"]) == set(KINDS)
+    assert set(schema["properties"]["type"]["enum"]) == {kind.name for kind in KINDS}
 
 
 def test_the_agent_gets_its_pools_and_the_paths_that_they_need(everything):
     pools = pools_file.parse(
-        everything["ConfigMap", "moorage-pools"]["data"]["pools.yaml"].encode()
+        everything["ConfigMap", "moorage-pools"]["data"]["pools.yaml"].encode(), KINDS
     )
     (agent,) = everything["DaemonSet", "moorage-node"]["spec"]["template"]["spec"]["containers"]
     mounts = {one["mountPath"]: one.get("mountPropagation") for one in agent["volumeMounts"]}

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from moorage.backends.kinds import KINDS
 from moorage.pools import pools_file
 from moorage.pools.manager import PoolManager
 from moorage.pools.pool import Pool
@@ -13,15 +14,16 @@ def test_an_unforeseen_error_makes_the_pool_unhealthy_until_it_passes(tmp_path, 
         raise RuntimeError("nobody thought of this")
 
     async def story():
-        manager = PoolManager(tmp_path / "kubelet")
-        specs = pools_file.parse(f"pools: [{{name: a, type: file, path: {tmp_path}/a}}]".encode())
+        manager = PoolManager(KINDS, tmp_path / "kubelet")
+        text = f"pools: [{{name: a, type: file, path: {tmp_path}/a}}]"
+        specs = pools_file.parse(text.encode(), KINDS)
         with monkeypatch.context() as patch:
             patch.setattr(Pool, "close", fail)  # the first step of opening it
             await manager.configure(specs, {})
-            (executor,) = manager.executors
-            assert executor.pool.status.message == "nobody thought of this"
-        await asyncio.to_thread(until, lambda: executor.pool.status.healthy)
+            (pool,) = manager.pools
+            assert pool.status.message == "nobody thought of this"
+        await asyncio.to_thread(until, lambda: pool.status.healthy)
         await manager.configure([], {})
-        await asyncio.to_thread(until, lambda: not manager.executors)
+        await asyncio.to_thread(until, lambda: not manager.pools)
 
     asyncio.run(story())

@@ -1,10 +1,15 @@
 import pytest
 
+from moorage.backends.kinds import KINDS
 from moorage.pools import pools_file
 from moorage.util.errors import Invalid
 from moorage.util.quantity import GiB
 
 PLAIN = "pools:\n  - name: default\n    type: file\n    path: /data\n    size: 20Gi\n"
+
+
+def parse(content):
+    return pools_file.parse(content, KINDS)
 
 
 def one_pool(**fields):
@@ -27,7 +32,7 @@ def one_pool(**fields):
     ],
 )
 def test_it_reads_the_same_however_it_was_saved(content):
-    assert pools_file.parse(content) == pools_file.parse(PLAIN.encode())
+    assert parse(content) == parse(PLAIN.encode())
 
 
 @pytest.mark.parametrize(
@@ -41,11 +46,11 @@ def test_it_reads_the_same_however_it_was_saved(content):
     ],
 )
 def test_sizes(text, size):
-    assert pools_file.parse(one_pool(size=text).encode())[0].size == size
+    assert parse(one_pool(size=text).encode())[0].size == size
 
 
 def test_words_that_yaml_would_convert_stay_as_typed():
-    (pool,) = pools_file.parse(one_pool(name="no", nodeSelector="{ssd: true, rack: 010}").encode())
+    (pool,) = parse(one_pool(name="no", nodeSelector="{ssd: true, rack: 010}").encode())
     assert (pool.name, pool.node_selector) == ("no", {"ssd": "true", "rack": "010"})
 
 
@@ -83,10 +88,10 @@ def test_words_that_yaml_would_convert_stay_as_typed():
 )
 def test_a_wrong_file_is_told_the_field_and_the_fix(text, words):
     with pytest.raises(Invalid) as caught:
-        pools_file.parse(text.encode())
+        parse(text.encode())
     assert [word for word in words if word not in str(caught.value)] == []
 
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(Invalid, match=r"absent\.yaml can't be read: No such file"):
-        pools_file.read(tmp_path / "absent.yaml")
+        pools_file.read(tmp_path / "absent.yaml", KINDS)

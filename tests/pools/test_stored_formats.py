@@ -16,7 +16,7 @@ from moorage.kube.timestamps import timestamp
 from moorage.pools import record
 from moorage.pools.record import Handle, Unreadable
 from moorage.pools.registry import Registry
-from moorage.pools.sizing import PoolStatus
+from moorage.pools.status import PoolStatus
 from moorage.util.errors import WrongState
 from moorage.util.quantity import MiB
 
@@ -43,7 +43,7 @@ def require_usable(volume):
     """All that the agent does with every record that it lists."""
     assert Handle.parse(volume.id).name == volume.name
     assert timestamp(_describe_volume(volume, PoolStatus()).created // 10**9)
-    assert record.decode(record.encode(volume), record.Volume, "it") == volume
+    assert record.decode(record.encode(volume), record.Volume, "it") == volume.stamped()
     assert volume.charge >= 0
 
 
@@ -118,3 +118,41 @@ def test_a_record_keeps_the_fields_of_the_first_release():
     first = "format id size filesystem claim created state contents delivered snapshot source"
     assert {*first.split(), "growing_to", "outgrown", "frozen", "wiped", "resume"} <= stored.keys()
     assert stored["format"] == 1
+
+
+def entry_with(location=None, **fields):
+    content = json.dumps(SOUND | fields | {"location": location}).encode()
+    return record.entry("a", MiB, content, "It", location)
+
+
+def test_only_a_record_that_needs_a_feature_has_a_format_that_the_first_release_refuses(disk):
+    owned = entry_with(owner={"kind": "copy", "name": "b"})
+    located = entry_with("elsewhere", format=2, requires=["location"])
+    write(disk, 0, bytes(2 * MiB))
+    for volume, expected in [(owned, (1, [])), (located, (2, ["location"]))]:
+        with disk.path.open("r+b") as file:
+            disk_label.write(file.fileno(), disk, disk_label.Header(pool="p", volume=volume))
+        header = json.loads(disk.path.read_bytes()[MiB + 16 :].partition(b"\n")[0])
+        for stored in (json.loads(record.encode(volume)), header):
+            assert (stored["format"], stored["requires"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"format": 2, "requires": ["standby"]}, "needs the feature 'standby'"),
+        ({"format": 1, "requires": ["standby"]}, "needs the feature 'standby'"),
+        ({"format": 2}, "has format 2"),
+        ({"format": 3, "requires": ["location"]}, "has format 3"),
+    ],
+)
+def test_a_record_from_a_later_release_is_refused_by_name(fields, reason):
+    refusal = entry_with(**fields).reason
+    assert reason in refusal
+    assert "Upgrade" in refusal
+
+
+def test_a_record_is_not_taken_for_data_that_it_places_elsewhere():
+    content = record.encode(entry_with("elsewhere"))
+    assert "is of data at 'elsewhere'" in record.entry("a", MiB, content, "It").reason
+    assert (record.name_at(content, "elsewhere"), record.name_at(content, "here")) == ("a", "")

@@ -9,14 +9,17 @@ from pathlib import Path
 import grpc
 
 from moorage.api.parameters import CLAIM_NAME, CLAIM_NAMESPACE
+from moorage.backends.kinds import KINDS
 from moorage.cli.daemons import daemon
 from moorage.csi.peers import SOURCE_NODE, Grant, Peer
 from moorage.driver.server import serving_driver
 from moorage.pools import pools_file
 from moorage.pools.manager import PoolManager
-from moorage.transfer.server import Sender
+from moorage.transfer.server import CopyServer
 from moorage.transfer.tls import TlsIdentity
-from moorage.volumes.remote_clone import Receiver
+from moorage.volumes.export import Exporter
+from moorage.volumes.manager import VolumeManager
+from moorage.volumes.remote_clone import RemoteCloner
 from tests.support.driver import Code, Driver, Volume
 
 
@@ -53,13 +56,13 @@ class _PeersInFiles:
 
 
 async def serve(home, identity):
-    manager, peers = PoolManager(home / "kubelet"), _PeersInFiles(home)
-    await manager.configure(pools_file.read(home / "pools.yaml"), {})
+    volumes, peers = VolumeManager(PoolManager(KINDS, home / "kubelet")), _PeersInFiles(home)
+    await volumes.pools.configure(pools_file.read(home / "pools.yaml", KINDS), {})
     listener = socket.create_server(("127.0.0.1", 0))
     (home / "peer").write_text(json.dumps([*listener.getsockname(), identity.certificate]))
-    receiver = Receiver(manager, identity, peers, home.name)
-    async with serving_driver(home / "csi.sock", manager, "node-1", home / "kubelet", receiver):
-        await Sender(manager, identity, peers, None).serve(listener)
+    remote = RemoteCloner(volumes, identity, peers, home.name)
+    async with serving_driver(home / "csi.sock", volumes, "node-1", home / "kubelet", remote):
+        await CopyServer(Exporter(volumes), identity, peers, None).serve(listener)
 
 
 if __name__ == "__main__":

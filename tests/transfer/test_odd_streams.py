@@ -17,10 +17,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from moorage.pools.record import Resume, Volume
+from moorage.pools.record import Mark, Resume, Volume
 from moorage.transfer import wire
-from moorage.transfer.server import Sender
-from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave, Mark, Reader
+from moorage.transfer.server import CopyServer
+from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave, Reader
 from moorage.transfer.wire import End, Hello, Link, Offer, Refusal, Request
 from moorage.transfer.writers import writing
 from moorage.util.aio import run_together
@@ -164,13 +164,13 @@ def test_the_port_is_still_served_after_an_accept_fails():
             asked.set()
             raise Unavailable(f"{node} is unknown.")
 
-        sender = Sender(mock.Mock(), mock.Mock(), mock.Mock(find=find), None)
+        server = CopyServer(mock.Mock(), mock.Mock(), mock.Mock(find=find), None)
         with Failing() as listener:
             listener.bind(("127.0.0.1", 0))
             listener.listen()
             with socket.create_connection(listener.getsockname()) as caller:
                 Link(caller).send(Hello(1, "node"))
-                await run_together(sender.serve(listener), asked.wait())
+                await run_together(server.serve(listener), asked.wait())
 
     asyncio.run(main())
     assert not Failing.failures

@@ -1,12 +1,16 @@
 import itertools
 import os
+import resource
 import stat
+import subprocess
 
 import pytest
 
-from moorage.transfer.stream import Data, Entry, Leave, Mark, Reader
+from moorage.pools.record import Mark
+from moorage.transfer.copy import Contents, copy_locally, verify
+from moorage.transfer.stream import MAX_DEPTH, Data, Entry, Leave, Reader
 from moorage.transfer.writers import writing
-from moorage.util.errors import Invalid
+from moorage.util.errors import Invalid, OutOfRange
 from moorage.util.quantity import MiB
 from tests.support import trees
 
@@ -104,3 +108,45 @@ def test_an_image_is_not_written_past_its_end(tmp_path):
         pytest.raises(Invalid, match="past"),
     ):
         writer.write(Data(MiB, memoryview(bytes(4096))))
+
+
+def nest(root, depth):
+    """Deeper than a path can name, so each level is made through the one above."""
+    fd = os.open(root, os.O_RDONLY)
+    for _ in range(depth):
+        os.mkdir("level", dir_fd=fd)
+        above, fd = fd, os.open("level", os.O_RDONLY, dir_fd=fd)
+        os.close(above)
+    os.close(fd)
+
+
+@pytest.mark.parametrize("depth", [MAX_DEPTH, MAX_DEPTH + 1])
+def test_a_tree_is_copied_to_its_limit_of_depth_and_no_further(tmp_path, depth):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    source, target = (Contents(tmp_path / name, 0, tree=True) for name in ("source", "target"))
+    for end in (source, target):
+        end.path.mkdir()
+    nest(source.path, depth)
+    descriptors = os.listdir("/proc/self/fd")
+    try:
+        if depth > MAX_DEPTH:
+            with pytest.raises(OutOfRange, match="limit of 2048"):
+                copy_locally(source, target, lambda done: None, dense=False)
+        else:
+            copy_locally(source, target, lambda done: None, dense=False)
+            verify(target, last_mark(Reader(Mark()).tree(source.path)), lambda done: None)
+        assert set(os.listdir("/proc/self/fd")) <= set(descriptors)
+    finally:
+        subprocess.run(["rm", "-rf", source.path, target.path], check=True)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_local_copy_writes_zeros_only_where_the_target_may_hold_old_bytes(tmp_path, dense):
+    source, target = (Contents(tmp_path / name, 6 * MiB, False) for name in ("source", "target"))
+    source.path.write_bytes(bytes(3 * MiB) + b"new." * (MiB // 4))
+    os.truncate(source.path, source.size)
+    target.path.write_bytes(b"?" * target.size)
+    copy_locally(source, target, lambda done: None, dense=dense)
+    assert target.path.read_bytes() == source.path.read_bytes().replace(
+        b"\0", b"\0" if dense else b"?"
+    )

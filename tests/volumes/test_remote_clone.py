@@ -69,7 +69,7 @@ class Garbling(CopyingDriver):
 
     SCRIPT = """if True:
         import runpy
-        from moorage.driver.copies import wire
+        from moorage.transfer import wire
         receive = wire.Link.receive
         def garble_once(link):
             if isinstance(piece := receive(link), wire.Data):

@@ -1,4 +1,4 @@
-"""What a machine lacks for serving volumes. Each agent asks this, and reports the answer."""
+"""Finds what a machine lacks for serving volumes. Each agent reports its own findings."""
 
 import errno
 import os
@@ -7,63 +7,55 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from moorage.backends.kinds import KINDS
+from moorage.host.filesystems import FILESYSTEMS, Filesystem
 from moorage.host.mount_table import MountTable
 from moorage.host.syscalls import syscall
 from moorage.kube.node_storage import Finding
+from moorage.pools.backend import PoolKind
 
 TOOLS, KERNEL, MOUNTS = "tools", "kernel", "mounts"
 
 _OLDEST_KERNEL = (5, 14)
 _FSOPEN = 430
-_CAP_SYS_RESOURCE = 24
-
-# By the filesystem or the kind of pool that needs them: each program, and its package.
-_PROGRAMS = {
-    "ext4": dict.fromkeys(("mkfs.ext4", "e2fsck", "resize2fs"), "e2fsprogs"),
-    "xfs": {"mkfs.xfs": "xfsprogs"},
-    "btrfs": dict.fromkeys(("mkfs.btrfs", "btrfstune"), "btrfs-progs"),
-    "lvm": {"lvm": "lvm2", "dmsetup": "dmsetup", "blkid": "util-linux"},
-    "disk": {"blkid": "util-linux"},
-}
-# By the kind of pool: the device that it works through, and its module.
-_CONTROL_DEVICES = {
-    "file": (Path("/dev/loop-control"), "loop"),
-    "lvm": (Path("/dev/mapper/control"), "dm_mod"),
-}
 
 
 def examine(
     kubelet_dir: Path, pools: Collection[str], filesystems: Collection[str]
 ) -> tuple[Finding, ...]:
-    """`pools` holds kinds of pool, such as `file`."""
-    needs = sorted({*pools, *filesystems})
-    return (*_tools(needs), *_kernel(needs, filesystems), *_mounts(kubelet_dir.resolve()))
+    """The findings for these kinds of pool, such as `file`, and these filesystems."""
+    kinds = [kind for kind in KINDS if kind.name in pools]
+    wanted = [one for one in FILESYSTEMS.values() if one.name in filesystems]
+    return (*_tools(kinds, wanted), *_kernel(kinds, wanted), *_mounts(kubelet_dir.resolve()))
 
 
-def _tools(needs: list[str]) -> Iterator[Finding]:
-    for need in needs:
-        for program, package in _PROGRAMS.get(need, {}).items():
+def _tools(kinds: list[PoolKind], filesystems: list[Filesystem]) -> Iterator[Finding]:
+    needs = {one.name: dict.fromkeys(one.programs, one.package) for one in filesystems}
+    for need, programs in sorted((needs | {kind.name: kind.programs for kind in kinds}).items()):
+        for program, package in programs.items():
             if not shutil.which(program):
                 fix = f"Install {package} where the agent runs. Moorage's image has it."
                 yield Finding(TOOLS, f"{program} is missing, and {need} needs it.", fix)
 
 
-def _kernel(needs: list[str], filesystems: Collection[str]) -> Iterator[Finding]:
+def _kernel(kinds: list[PoolKind], filesystems: list[Filesystem]) -> Iterator[Finding]:
     release = os.uname().release
     if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
         oldest = ".".join(map(str, _OLDEST_KERNEL))
         yield Finding(KERNEL, f"Linux {release} is too old.", f"Upgrade to {oldest} or later.")
-    for need in needs:
-        if need in _CONTROL_DEVICES and not _opens(_CONTROL_DEVICES[need][0]):
-            device, module = _CONTROL_DEVICES[need]
-            yield Finding(KERNEL, f"{need} pools need {device}, which won't open.", _load(module))
-        if need in filesystems and not _can_mount(need):
-            problem = f"The kernel can't mount {need}, which a class asks for."
-            yield Finding(KERNEL, problem, _load(need))
-    if "ext4" in filesystems and not _has_capability(_CAP_SYS_RESOURCE):
-        problem = "Without CAP_SYS_RESOURCE, an ext4 volume can't grow while it is mounted."
-        fix = "Give the agent that capability, or use a class with xfs."
-        yield Finding(KERNEL, problem, fix, minor=True)
+    for kind in kinds:
+        if kind.control_device and not _opens(kind.control_device[0]):
+            device, module = kind.control_device
+            problem = f"{kind.name} pools need {device}, which won't open."
+            yield Finding(KERNEL, problem, _load(module))
+    for filesystem in filesystems:
+        if not _can_mount(name := filesystem.name):
+            problem = f"The kernel can't mount {name}, which a class asks for."
+            yield Finding(KERNEL, problem, _load(name))
+        if not filesystem.grows_while_mounted:
+            problem = f"Without CAP_SYS_RESOURCE, an {name} volume can't grow while it is mounted."
+            fix = "Give the agent that capability, or use a class with xfs."
+            yield Finding(KERNEL, problem, fix, minor=True)
 
 
 def _mounts(kubelet_dir: Path) -> Iterator[Finding]:
@@ -87,8 +79,8 @@ def _load(module: str) -> str:
     return f"Run `modprobe {module}` on the node, and list it in /etc/modules-load.d."
 
 
-def _opens(device: Path) -> bool:
-    """That it exists proves nothing: lvm makes its device's node with no driver behind it."""
+def _opens(device: str) -> bool:
+    """Whether it opens. lvm makes its device's node even with no driver behind it."""
     try:
         os.close(os.open(device, os.O_RDONLY))
     except OSError:
@@ -97,17 +89,12 @@ def _opens(device: Path) -> bool:
 
 
 def _can_mount(filesystem: str) -> bool:
-    """Unlike reading /proc/filesystems, this finds a module that isn't loaded yet."""
+    """Whether the kernel has it, even as a module that /proc/filesystems doesn't show yet."""
     try:
         os.close(syscall(_FSOPEN, filesystem.encode(), 1))
     except OSError as error:
         return error.errno != errno.ENODEV
     return True
-
-
-def _has_capability(number: int) -> bool:
-    effective = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
-    return bool(int(effective, 16) >> number & 1)
 
 
 def _is_shared(mount_id: str) -> bool:

@@ -1,4 +1,4 @@
-"""Whether a volume fits a pool, and what it costs: one rule for the node and the ledger."""
+"""The rule for whether a volume fits a pool, which the node and the controller share."""
 
 import msgspec
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ MAX_VOLUMES_PER_POOL = 1024
 
 
 class PoolCapacity(msgspec.Struct, frozen=True):
-    """What a pool can still give."""
+    """The space that a pool can still give, and in what shapes."""
 
     free: int = 0
     unit: int = MiB

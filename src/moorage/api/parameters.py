@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from moorage.host.filesystems import FILESYSTEMS
 from moorage.util.errors import Invalid, choices
-from moorage.util.quantity import MiB
 
 KUBERNETES_PREFIX = "csi.storage.k8s.io/"
 FSTYPE = f"{KUBERNETES_PREFIX}fstype"
@@ -13,7 +13,7 @@ CLAIM_NAME = f"{KUBERNETES_PREFIX}pvc/name"
 CLAIM_NAMESPACE = f"{KUBERNETES_PREFIX}pvc/namespace"
 VOLUME_NAME = f"{KUBERNETES_PREFIX}pv/name"
 
-MIN_FILESYSTEM_BYTES = {"ext4": 16 * MiB, "xfs": 300 * MiB, "btrfs": 128 * MiB}
+MIN_FILESYSTEM_BYTES = {name: filesystem.min_bytes for name, filesystem in FILESYSTEMS.items()}
 POOL_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 POOL_NAME_RULE = "Use 1 to 63 lower-case letters, digits and dashes, with no dash at either end."
 ONE_NODE_ONLY = (

@@ -21,7 +21,7 @@ _LOGICAL_VOLUME = re.compile(r"(--|[^-])+-moorage--(?P<name>.+)")
 
 
 class Refused(MoorageError):
-    """Completes the sentence `X is not used: `."""
+    """The reason for leaving a device alone. It completes the sentence `X is not used: `."""
 
 
 def matching(globs: Sequence[str]) -> dict[Device, str]:
@@ -35,7 +35,7 @@ def matching(globs: Sequence[str]) -> dict[Device, str]:
 
 
 def absence(globs: Sequence[str]) -> str:
-    """A sentence, if a device that is named outright isn't there."""
+    """The fault of a pool that names a device outright that isn't there, or nothing."""
     named = (path for path in globs if not glob.has_magic(path))
     missing = [path for path in named if not (device := Device.at(path)) or not device.size]
     fix = "Put it back, or remove it from the pool's devices."
@@ -63,8 +63,8 @@ def require_idle(device: Device) -> None:
         raise Refused("it has partitions.")
 
 
-class Gate:
-    """Offers a pool its candidates, and remembers for a while why each refused one was."""
+class DeviceFilter:
+    """Offers devices to a pool, and remembers for a while why it refused each."""
 
     def __init__(self) -> None:
         self._refusals: dict[Device, tuple[float, str]] = {}
@@ -74,7 +74,7 @@ class Gate:
         return [note for _, note in self._refusals.values()]
 
     def offer(self, candidates: dict[Device, str], take: Callable[[Device], None]) -> bool:
-        """Whether any was taken."""
+        """Try to take each, and return whether any was taken."""
         refusals, taken = {}, False
         for device, path in candidates.items():
             earlier = self._refusals.get(device)
@@ -105,7 +105,7 @@ def volume_name(device: Device) -> str | None:
 
 
 def _is_a_volume(device: Device) -> bool:
-    """A volume of any kind of pool, or something that shows one."""
+    """Whether it is a volume of any kind of pool, or something that shows one."""
     if disk := device.disk:
         with contextlib.suppress(OSError):
             return _is_a_volume(disk) or disk_label.read(disk) is not None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
 from moorage.host import block, extents, files, loop
 from moorage.host.direct_io import Watcher
-from moorage.pools.backend import Backend, Freeze, Usage
+from moorage.pools.backend import Backend, Clone, Freeze, PoolUsage
 from moorage.pools.record import Entry, Unreadable, Volume
 from moorage.util.errors import Conflict, OutOfRange, WrongState
 from moorage.util.quantity import human_size
@@ -21,7 +21,7 @@ _RECOUNT_SECONDS = 30
 
 
 class _Sharing(NamedTuple):
-    """What some images shared at one time. They can only have come to share less since."""
+    """The blocks that some images once shared. They can only have come to share less since."""
 
     images: frozenset[tuple[str, int]] = frozenset()  # name, and time of creation
     counted_twice: int = 0
@@ -29,7 +29,8 @@ class _Sharing(NamedTuple):
 
 class FileBackend(Backend):
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
-        self._spec = spec
+        super().__init__(spec)
+        self._reflinks = False
         self._sparse = spec.ratio > 1
         self._directory = PoolDirectory(spec, kubelet_dir)
         self._sharing = _Sharing()
@@ -39,8 +40,8 @@ class FileBackend(Backend):
 
     def open(self, *, may_create: bool) -> str:
         name = self._directory.open(may_create=may_create)
-        self.identity = self._directory.identify()
-        self.branches = files.has_reflinks(self._directory.marker)
+        self._identity = self._directory.identify()
+        self._reflinks = files.has_reflinks(self._directory.marker)
         return name
 
     def close(self) -> None:
@@ -58,25 +59,25 @@ class FileBackend(Backend):
             images = {one.name for one in listing if one.is_file(follow_symlinks=False)}
         return [volume.name for volume in volumes if volume.name + _SUFFIX not in images]
 
-    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
-        self.identity = self._directory.identify()
+    def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
+        self._identity = self._directory.identify()
         # A reflink's blocks show in both files, as if a write to them needed no new space.
         if stale := time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
             self._whole, self._counted_at = set(), time.monotonic()
         ready = [volume for volume in volumes if volume.state == "ready"]
         images = frozenset((volume.name, volume.created) for volume in ready)
-        if not self.branches or not any(volume.source for volume in ready):
+        if not self._reflinks or not any(volume.source for volume in ready):
             self._sharing = _Sharing()
         elif stale or images != self._sharing.images:
             self._sharing = _Sharing(images, extents.counted_twice(map(self._image, ready)))
         return []
 
-    def measure(self, volumes: Sequence[Volume]) -> Usage:
+    def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         self._directory.require_present()
         sharing, blocks = self._sharing, sum(map(self._blocks, self._unreadable))
         for volume in volumes:
-            # Until it is surveyed, all of a copy may be shared.
-            may_share = self.branches and volume.source
+            # Until `maintain` has counted it, all of a copy may be shared.
+            may_share = self._reflinks and volume.source
             if not may_share or (volume.name, volume.created) in sharing.images:
                 blocks += self._allocated(volume)
         return self._directory.usage(max(0, blocks - sharing.counted_twice))
@@ -85,16 +86,19 @@ class FileBackend(Backend):
         with self._new_image(volume) as image:
             files.make_image(image, volume.size, sparse=self._sparse)
 
-    def branch(self, source: Volume, volume: Volume, freeze: Freeze) -> None:
-        with self._new_image(volume) as image:
-            with freeze:
-                files.reflink(self.contents(source), image)
-            # A reflink has holes where its source was only preallocated.
-            sparse = self._sparse or volume.snapshot
-            files.extend_image(image, volume.size, allocate_from=None if sparse else 0)
-            files.sync_directory(image.parent)
+    def prepare_clone(self, source: Volume, volume: Volume) -> Clone | None:
+        def reflink(freeze: Freeze) -> None:
+            with self._new_image(volume) as image:
+                with freeze:
+                    files.reflink(self.contents(source), image)
+                # A reflink has holes where its source was only preallocated.
+                sparse = self._sparse or volume.snapshot
+                files.extend_image(image, volume.size, allocate_from=None if sparse else 0)
+                files.sync_directory(image.parent)
 
-    def grow(self, volume: Volume, size: int, watch: Watcher) -> None:
+        return Clone(volume, reflink) if self._reflinks else None
+
+    def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         start = None if self._sparse else volume.size
         files.extend_image(self.contents(volume), size, allocate_from=start)
 
@@ -103,7 +107,7 @@ class FileBackend(Backend):
 
     def remove(self, volume: Volume) -> None:
         files.remove(self._image(volume))
-        self._directory.forget(volume)
+        self._directory.remove_record(volume)
 
     def contents(self, volume: Volume) -> Path:
         image = self._image(volume)
@@ -142,7 +146,7 @@ class FileBackend(Backend):
         except OSError as error:
             if error.errno == errno.EFBIG:
                 raise OutOfRange(
-                    f"The filesystem at {self._spec.path} can't hold a file of "
+                    f"The filesystem at {self.spec.location} can't hold a file of "
                     f"{human_size(volume.size)}. Ask for less, or put the pool on XFS."
                 ) from None
             raise
@@ -151,7 +155,7 @@ class FileBackend(Backend):
         return self._directory.volumes / f"{volume.name}{_SUFFIX}"
 
     def _allocated(self, volume: Volume) -> int:
-        """A preallocated image keeps its blocks, so a claim needn't wait for all to be examined."""
+        """The image's blocks. A preallocated one keeps them, so it isn't examined each time."""
         if volume in self._whole:
             return volume.size
         blocks = self._blocks(volume.name)

@@ -1,8 +1,4 @@
-"""The kinds of pool, by the `type` that names them in the pools file."""
-
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+"""The kinds of pool. A new kind is one module, and one entry here."""
 
 from moorage.backends.directory.backend import DirectoryBackend
 from moorage.backends.disk.backend import DiskBackend, DiskSpec
@@ -11,18 +7,17 @@ from moorage.backends.lvm.backend import LvmSpec
 from moorage.backends.lvm.thick import ThickBackend
 from moorage.backends.lvm.thin import ThinBackend
 from moorage.backends.pool_directory import DirectorySpec
-from moorage.pools.backend import Backend
-from moorage.pools.spec import PoolSpec
+from moorage.pools.backend import PoolKind
 
-
-class Kind(NamedTuple):
-    spec: type[PoolSpec]
-    make: Callable[[Any, Path], Backend]  # from its spec and kubelet's directory
-
-
-KINDS = {
-    "file": Kind(DirectorySpec, FileBackend),
-    "lvm": Kind(LvmSpec, lambda spec, _: ThinBackend(spec) if spec.thin else ThickBackend(spec)),
-    "directory": Kind(DirectorySpec, DirectoryBackend),
-    "disk": Kind(DiskSpec, lambda spec, _: DiskBackend(spec)),
-}
+KINDS = (
+    PoolKind("file", DirectorySpec, FileBackend, control_device=("/dev/loop-control", "loop")),
+    PoolKind(
+        "lvm",
+        LvmSpec,
+        lambda spec, _: ThinBackend(spec) if spec.thin else ThickBackend(spec),
+        programs={"lvm": "lvm2", "dmsetup": "dmsetup", "blkid": "util-linux"},
+        control_device=("/dev/mapper/control", "dm_mod"),
+    ),
+    PoolKind("directory", DirectorySpec, DirectoryBackend),
+    PoolKind("disk", DiskSpec, lambda spec, _: DiskBackend(spec), programs={"blkid": "util-linux"}),
+)

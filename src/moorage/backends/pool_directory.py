@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -12,9 +12,9 @@ import msgspec
 from moorage.host import files
 from moorage.host.mount_table import MountTable
 from moorage.pools import record
-from moorage.pools.backend import Missing, Usage
+from moorage.pools.backend import Missing, PoolUsage
 from moorage.pools.record import Entry, Unreadable, Volume
-from moorage.pools.spec import Directory, Reserve, SizedSpec
+from moorage.pools.spec import AbsolutePath, Reserve, SizedSpec
 from moorage.util.errors import Unavailable, WrongState
 from moorage.util.quantity import MiB
 
@@ -25,12 +25,15 @@ _RESERVE_ELSEWHERE = Reserve(size=16 * MiB, percent=2)
 
 
 class DirectorySpec(SizedSpec, frozen=True, kw_only=True):
-    path: Directory
+    path: AbsolutePath
     reserve: Reserve | None = None
 
     @property
     def location(self) -> str:
         return self.path
+
+    def contains(self, path: Path) -> bool:
+        return path.is_relative_to(self.path)
 
 
 class _Marker(msgspec.Struct, kw_only=True):
@@ -103,12 +106,12 @@ class PoolDirectory:
         if self._lock is None or not marker or not os.path.samestat(marker, os.fstat(self._lock)):
             raise self._vanished()
 
-    def usage(self, allocated: int, warnings: Sequence[str] = ()) -> Usage:
+    def usage(self, allocated: int) -> PoolUsage:
         status = os.statvfs(self._path)
         if status.f_flag & os.ST_RDONLY:
             raise Unavailable(f"{self._path} is read-only. Check its disk, and mount it again.")
         reserve = (self._reserve or self._default_reserve).of(status.f_blocks * status.f_frsize)
-        return Usage(status.f_bavail * status.f_frsize, allocated, reserve, warnings=warnings)
+        return PoolUsage(status.f_bavail * status.f_frsize, allocated, reserve)
 
     def scan(self, sizes: Mapping[str, int]) -> list[Entry]:
         """Read the records. `sizes` has the data that is present, by its volume's name."""
@@ -120,7 +123,7 @@ class PoolDirectory:
     def save(self, volume: Volume) -> None:
         files.write_atomically(self._record(volume.name), record.encode(volume))
 
-    def forget(self, volume: Volume) -> None:
+    def remove_record(self, volume: Volume) -> None:
         files.remove(self._record(volume.name))
 
     def _read(self, name: str, size: int) -> Entry:

@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol
 
 # On CreateVolume, from Moorage's own provisioner: the node that has the content source.
 SOURCE_NODE = "moorage.dev/source-node"
-# A snapshot that exists only to be copied has this prefix, and then its claim's UID.
-LOAN_PREFIX = "copy-"
+# The start of a temporary snapshot's name. If it is kept for a claim, that claim's UID follows.
+TEMPORARY_PREFIX = "copy-"
 
 
 class Peer(NamedTuple):

@@ -10,13 +10,15 @@ from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
 from moorage.driver.snapshot_service import SnapshotService
-from moorage.pools.manager import PoolManager
-from moorage.pools.pool import Pool
 from moorage.pools.record import Handle, Volume
 from moorage.pools.sizing import CreateRequest
-from moorage.util.errors import Invalid, NoRoom, NotFound, OutOfRange, WrongState
-from moorage.volumes.remote_clone import Receiver
-from moorage.volumes.stage import Mounter
+from moorage.util.errors import Invalid, NoRoom, NotFound, OutOfRange
+from moorage.volumes.clone import create_clone
+from moorage.volumes.create import create_empty
+from moorage.volumes.delete import delete
+from moorage.volumes.expand import expand
+from moorage.volumes.manager import VolumeManager
+from moorage.volumes.remote_clone import RemoteCloner
 
 _Rpc = csi.ControllerServiceCapability.RPC
 _CAPABILITIES = (
@@ -32,9 +34,9 @@ _CAPABILITIES = (
 
 
 class ControllerService(SnapshotService):
-    def __init__(self, manager: PoolManager, node: str, receiver: Receiver | None) -> None:
-        super().__init__(manager)
-        self._receiver = receiver
+    def __init__(self, volumes: VolumeManager, node: str, remote: RemoteCloner | None) -> None:
+        super().__init__(volumes)
+        self._remote = remote
         self._node, self._label = node, names.node_label(node)
 
     async def controller_get_capabilities(
@@ -56,7 +58,7 @@ class ControllerService(SnapshotService):
         if requisite and not any(map(self._is_here, requisite)):
             raise NoRoom(f"This driver makes volumes on {self._node}, which requisite leaves out.")
         given = request.volume_content_source if request.HasField("volume_content_source") else None
-        order = CreateRequest(
+        wanted = CreateRequest(
             name=requests.name(request.name),
             size=size,
             limit=limit,
@@ -68,16 +70,17 @@ class ControllerService(SnapshotService):
             source=requests.source(given) if given else None,
         )
         if not source_node:
-            volume = await self._manager.create(chosen.pool, order)
-        elif self._receiver and order.source and order.claim:
-            volume = await self._receiver.create(chosen.pool, order, source_node)
+            create = create_clone if wanted.source else create_empty
+            volume = await create(self._volumes, chosen.pool, wanted)
+        elif self._remote and wanted.source and wanted.claim:
+            volume = await self._remote.create(chosen.pool, wanted, source_node)
         else:
             raise NotFound(
                 f"The source is on {source_node}, and this agent has no --copy-endpoint."
             )
         described = self._describe(volume, given)
-        if order.claim:  # for its PV, by which a moved disk is told from a volume of the same name
-            backend = self._manager.executor_of(Handle.parse(volume.id)).pool.backend
+        if wanted.claim:  # for its PV, by which a moved disk is told from a volume of the same name
+            backend = self._volumes.pools.holding(Handle.parse(volume.id)).pool.backend
             described.volume_context[names.STORAGE_ID] = backend.identity_of(volume)
         return csi.CreateVolumeResponse(volume=described)
 
@@ -93,15 +96,15 @@ class ControllerService(SnapshotService):
         except OutOfRange as error:  # which would mean that freeing space could help
             raise Invalid(str(error)) from None
         handle = Handle.parse(request.volume_id)
-        volume = await self._manager.grow(handle, wanted.required_bytes, limit)
-        directory = self._manager.executor_of(handle).pool.backend.holds_directories
+        volume = await expand(self._volumes, handle, wanted.required_bytes, limit)
+        capacity = self._volumes.pools.holding(handle).pool.status.capacity
         return csi.ControllerExpandVolumeResponse(
-            capacity_bytes=volume.size, node_expansion_required=not directory
+            capacity_bytes=volume.size, node_expansion_required=capacity.block_devices
         )
 
     async def delete_volume(self, request: csi.DeleteVolumeRequest) -> csi.DeleteVolumeResponse:
         require(volume_id=request.volume_id)
-        await delete(self._manager, request.volume_id, even_if_delivered=True)
+        await delete(self._volumes, request.volume_id)
         return csi.DeleteVolumeResponse()
 
     async def validate_volume_capabilities(
@@ -109,7 +112,7 @@ class ControllerService(SnapshotService):
     ) -> csi.ValidateVolumeCapabilitiesResponse:
         require(volume_id=request.volume_id, volume_capabilities=request.volume_capabilities)
         handle = Handle.parse(request.volume_id)
-        volume = await self._manager.inspect(handle, lambda pool: pool.existing(handle))
+        volume = await self._volumes.inspect(handle, lambda pool: pool.existing(handle))
         try:
             parameters.parse(request.parameters)
             for capability in request.volume_capabilities:
@@ -124,7 +127,7 @@ class ControllerService(SnapshotService):
         return csi.ValidateVolumeCapabilitiesResponse(confirmed=confirmed)
 
     async def list_volumes(self, request: csi.ListVolumesRequest) -> csi.ListVolumesResponse:
-        volumes = self._manager.finished(snapshots=False)
+        volumes = self._volumes.pools.finished(snapshots=False)
         page, token = requests.page(volumes, request.starting_token, request.max_entries)
         return csi.ListVolumesResponse(
             entries=[csi.ListVolumesResponse.Entry(volume=self._describe(v)) for v in page],
@@ -138,13 +141,13 @@ class ControllerService(SnapshotService):
             return nothing
         try:
             filesystem = _filesystem(request.volume_capabilities, chosen)
-            room = (await self._manager.executor(chosen.pool).measure()).room
+            capacity = (await self._volumes.pools.named(chosen.pool).measure()).capacity
         except (Invalid, NoRoom):
             return nothing
         # Room for less than the smallest filesystem would only draw pods that must be sent back.
-        largest = room.largest if room.fits(1, filesystem) else 0
+        largest = capacity.largest if capacity.fits(1, filesystem) else 0
         return csi.GetCapacityResponse(
-            available_capacity=room.free, maximum_volume_size=Int64Value(value=largest)
+            available_capacity=capacity.free, maximum_volume_size=Int64Value(value=largest)
         )
 
     def _is_here(self, topology: csi.Topology) -> bool:
@@ -161,19 +164,6 @@ class ControllerService(SnapshotService):
             volume_context={"filesystem": inherited} if inherited else None,
             accessible_topology=[csi.Topology(segments={names.NODE_LABEL: self._label})],
         )
-
-
-async def delete(manager: PoolManager, volume_id: str, *, even_if_delivered: bool) -> None:
-    def release(pool: Pool, volume: Volume) -> None:
-        if volume.delivered and not even_if_delivered:
-            raise WrongState(f"Volume {volume.name} was delivered, so it may hold data.")
-        Mounter(pool, volume).release()
-
-    try:
-        handle = Handle.parse(volume_id)
-    except NotFound:
-        return
-    await manager.delete(handle, release=release)
 
 
 def _filesystem(

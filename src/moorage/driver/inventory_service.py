@@ -6,25 +6,24 @@ from msgspec.structs import replace
 
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.driver import requests
-from moorage.driver.controller_service import delete
-from moorage.pools.executor import PoolExecutor
-from moorage.pools.manager import PoolManager
 from moorage.pools.pool import Pool
 from moorage.pools.record import Handle, Volume
-from moorage.pools.sizing import PoolStatus
+from moorage.pools.status import PoolStatus
+from moorage.volumes.delete import delete
+from moorage.volumes.manager import VolumeManager
 from moorage.volumes.unstage import Unmounts
 
 
 class InventoryService:
-    def __init__(self, manager: PoolManager, unmounts: Unmounts) -> None:
-        self._manager, self._unmounts = manager, unmounts
+    def __init__(self, volumes: VolumeManager, unmounts: Unmounts) -> None:
+        self._volumes, self._pools, self._unmounts = volumes, volumes.pools, unmounts
 
     async def watch(self, _: inventory.WatchRequest) -> AsyncIterator[inventory.Report]:
-        with self._manager.changes.listen() as changed:
+        with self._pools.changes.listen() as changed:
             while True:
                 changed.clear()
-                pools = map(_describe_pool, self._manager.executors)
-                yield inventory.Report(pools=pools, complaint=self._manager.complaint)
+                pools = map(_describe_pool, self._pools.pools)
+                yield inventory.Report(pools=pools, complaint=self._pools.complaint)
                 await changed.wait()
 
     async def mark_delivered(self, request: inventory.VolumeRequest) -> inventory.Done:
@@ -35,7 +34,7 @@ class InventoryService:
             if not volume.delivered:
                 pool.save(replace(volume, delivered=True))
 
-        await self._manager.change(handle, mark)
+        await self._volumes.change(handle, mark)
         return inventory.Done()
 
     async def set_claim(self, request: inventory.SetClaimRequest) -> inventory.Done:
@@ -48,7 +47,7 @@ class InventoryService:
             if wanted != volume:
                 pool.save(wanted)
 
-        await self._manager.change(handle, save)
+        await self._volumes.change(handle, save)
         return inventory.Done()
 
     async def thaw(self, request: inventory.VolumeRequest) -> inventory.Done:
@@ -56,32 +55,34 @@ class InventoryService:
         return inventory.Done()
 
     async def forget(self, request: inventory.ForgetRequest) -> inventory.Done:
-        self._manager.forget(request.pool, request.token)
+        self._pools.forget(request.pool, request.token)
         return inventory.Done()
 
     async def discard(self, request: inventory.VolumeRequest) -> inventory.Done:
-        await delete(self._manager, request.volume_id, even_if_delivered=False)
+        await delete(self._volumes, request.volume_id, if_delivered=False)
         return inventory.Done()
 
 
-def _describe_pool(executor: PoolExecutor) -> inventory.Pool:
-    status = executor.pool.status
-    room = status.room
+def _describe_pool(pool: Pool) -> inventory.Pool:
+    status = pool.status
+    capacity = status.capacity
     return inventory.Pool(
-        name=executor.spec.name,
-        type=executor.spec.type,
+        name=pool.spec.name,
+        type=pool.spec.type,
         healthy=status.healthy,
         message=status.message,
         total_bytes=status.total,
-        free_bytes=room.free,
-        max_volume_bytes=room.largest,
-        unit_bytes=room.unit,
-        block_devices=room.block_devices,
-        free_devices=None if room.devices is None else inventory.Pool.Devices(sizes=room.devices),
+        free_bytes=capacity.free,
+        max_volume_bytes=capacity.largest,
+        unit_bytes=capacity.unit,
+        block_devices=capacity.block_devices,
+        free_devices=None
+        if capacity.devices is None
+        else inventory.Pool.Devices(sizes=capacity.devices),
         volumes=[_describe_volume(one, status) for one in status.volumes if not one.snapshot],
         snapshots=[_describe_volume(one, status) for one in status.volumes if one.snapshot],
         forget_token=status.forget_token,
-        former_names=executor.pool.identity.former_names,
+        former_names=pool.identity.former_names,
     )
 
 

@@ -8,11 +8,11 @@ from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
-from moorage.pools.backend import Consumption
-from moorage.pools.manager import PoolManager
+from moorage.pools.backend import VolumeUsage
 from moorage.pools.pool import Pool
 from moorage.pools.record import Handle
 from moorage.util.errors import Invalid, OutOfRange, WrongState
+from moorage.volumes.manager import VolumeManager
 from moorage.volumes.stage import Mounter
 from moorage.volumes.unstage import Unmounts
 
@@ -26,8 +26,8 @@ _CAPABILITIES = (
 
 
 class NodeService:
-    def __init__(self, manager: PoolManager, node: str, unmounts: Unmounts) -> None:
-        self._manager, self._node, self._unmounts = manager, node, unmounts
+    def __init__(self, volumes: VolumeManager, node: str, unmounts: Unmounts) -> None:
+        self._volumes, self._node, self._unmounts = volumes, node, unmounts
 
     async def node_get_capabilities(
         self, _: csi.NodeGetCapabilitiesRequest
@@ -98,11 +98,11 @@ class NodeService:
             Mounter(pool, volume).require_mounted(path)
             if volume.filesystem is None:
                 return [csi.VolumeUsage(unit=csi.VolumeUsage.BYTES, total=volume.size)]
-            if pool.backend.holds_directories:
-                return _directory_usage(volume.size, pool.backend.consumption(volume))
+            if usage := pool.backend.usage(volume):
+                return _directory_usage(volume.size, usage)
             return _filesystem_usage(os.statvfs(path))
 
-        return csi.NodeGetVolumeStatsResponse(usage=await self._manager.inspect(handle, measure))
+        return csi.NodeGetVolumeStatsResponse(usage=await self._volumes.inspect(handle, measure))
 
     async def node_expand_volume(
         self, request: csi.NodeExpandVolumeRequest
@@ -123,20 +123,20 @@ class NodeService:
             return volume.size
 
         return csi.NodeExpandVolumeResponse(
-            capacity_bytes=await self._manager.change(handle, expand)
+            capacity_bytes=await self._volumes.change(handle, expand)
         )
 
     async def _mount(self, volume_id: str, operation: Callable[[Mounter], None]) -> None:
         handle = Handle.parse(volume_id)
-        await self._manager.change(
+        await self._volumes.change(
             handle, lambda pool: operation(Mounter(pool, pool.existing(handle)))
         )
 
     def _mount_point(self, field: str, text: str) -> Path:
         path = requests.mount_point(field, text)
-        for executor in self._manager.executors:
-            if path.is_relative_to(executor.spec.location):
-                raise Invalid(f"{field} lies inside pool {executor.spec.name}: {text}.")
+        for pool in self._volumes.pools.pools:
+            if pool.spec.contains(path):
+                raise Invalid(f"{field} lies inside pool {pool.spec.name}: {text}.")
         return path
 
 
@@ -156,7 +156,7 @@ def _filesystem_usage(status: os.statvfs_result) -> list[csi.VolumeUsage]:
     return [space, inodes] if status.f_files else [space]  # btrfs has no fixed number
 
 
-def _directory_usage(size: int, held: Consumption) -> list[csi.VolumeUsage]:
+def _directory_usage(size: int, held: VolumeUsage) -> list[csi.VolumeUsage]:
     counts = [(csi.VolumeUsage.BYTES, size, held.used)]
     if held.inode_limit:
         counts.append((csi.VolumeUsage.INODES, held.inode_limit, held.inodes))

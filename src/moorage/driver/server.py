@@ -11,29 +11,29 @@ from moorage.driver.controller_service import ControllerService
 from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
 from moorage.driver.node_service import NodeService
-from moorage.pools.manager import PoolManager
-from moorage.volumes.remote_clone import Receiver
+from moorage.volumes.manager import VolumeManager
+from moorage.volumes.remote_clone import RemoteCloner
 from moorage.volumes.unstage import Unmounts
 
 
 @contextlib.asynccontextmanager
 async def serving_driver(
     socket: Path,
-    manager: PoolManager,
+    volumes: VolumeManager,
     node: str,
     kubelet_dir: Path,
-    receiver: Receiver | None = None,
+    remote: RemoteCloner | None = None,
 ) -> AsyncIterator[Services]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
-    unmounts = Unmounts(manager, kubelet_dir)
+    unmounts = Unmounts(volumes, kubelet_dir)
     services = {
         csi["Identity"]: IdentityService(),
-        csi["Controller"]: ControllerService(manager, node, receiver),
-        csi["Node"]: NodeService(manager, node, unmounts),
-        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: InventoryService(manager, unmounts),
+        csi["Controller"]: ControllerService(volumes, node, remote),
+        csi["Node"]: NodeService(volumes, node, unmounts),
+        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: InventoryService(volumes, unmounts),
     }
     async with serving(socket, services):
         try:
             yield services
         finally:
-            await manager.stop()
+            await volumes.stop()

@@ -6,15 +6,17 @@ from moorage.api import parameters
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
-from moorage.pools.manager import PoolManager
 from moorage.pools.record import Handle, Volume
 from moorage.pools.sizing import ContentSource, CreateRequest
-from moorage.util.errors import Invalid, NotFound
+from moorage.util.errors import Invalid
+from moorage.volumes.clone import create_snapshot
+from moorage.volumes.delete import delete
+from moorage.volumes.manager import VolumeManager
 
 
 class SnapshotService:
-    def __init__(self, manager: PoolManager) -> None:
-        self._manager = manager
+    def __init__(self, volumes: VolumeManager) -> None:
+        self._volumes = volumes
 
     async def create_snapshot(
         self, request: csi.CreateSnapshotRequest
@@ -24,24 +26,21 @@ class SnapshotService:
             if not key.startswith(parameters.KUBERNETES_PREFIX):
                 raise Invalid(f"A VolumeSnapshotClass of Moorage's has no parameter {key!r}.")
         source = ContentSource(Handle.parse(request.source_volume_id), snapshot=False)
-        order = CreateRequest(requests.name(request.name), source=source, snapshot=True)
-        return csi.CreateSnapshotResponse(snapshot=_describe(await self._manager.snapshot(order)))
+        wanted = CreateRequest(requests.name(request.name), source=source, snapshot=True)
+        snapshot = await create_snapshot(self._volumes, wanted)
+        return csi.CreateSnapshotResponse(snapshot=_describe(snapshot))
 
     async def delete_snapshot(
         self, request: csi.DeleteSnapshotRequest
     ) -> csi.DeleteSnapshotResponse:
         require(snapshot_id=request.snapshot_id)
-        try:
-            handle = Handle.parse(request.snapshot_id)
-        except NotFound:
-            return csi.DeleteSnapshotResponse()
-        await self._manager.delete(handle, snapshot=True)
+        await delete(self._volumes, request.snapshot_id, snapshot=True)
         return csi.DeleteSnapshotResponse()
 
     async def list_snapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
         matching = [
             snapshot
-            for snapshot in self._manager.finished(snapshots=True)
+            for snapshot in self._volumes.pools.finished(snapshots=True)
             if request.snapshot_id in ("", snapshot.id)
             and request.source_volume_id in ("", snapshot.source)
         ]

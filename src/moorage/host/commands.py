@@ -5,8 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from moorage.util.errors import MoorageError
 
@@ -31,12 +30,10 @@ def run(
     env: Mapping[str, str] | None = None,
     with_stderr: bool = False,
     lane: str | None = None,
-    check: Callable[[], object] | None = None,
 ) -> str:
     """Return the program's output. Past the deadline it is killed, with all that it started.
 
     Commands of one `lane` wait on the same device, so none starts while an earlier one is stuck.
-    `check` is called every second, and has the program killed by raising.
     """
     words = [os.fspath(word) for word in argv]
     if lane and (stuck := _survivors.get(lane)) and stuck.poll() is None:
@@ -53,7 +50,7 @@ def run(
     except FileNotFoundError:
         raise CommandFailed(f"{words[0]} is not installed, or is not on PATH.") from None
     try:
-        output, complaint = _communicate(process, stdin, timeout, check)
+        output, complaint = process.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
         _kill(process)
         if lane and process.poll() is None:
@@ -68,21 +65,6 @@ def run(
             f"`{shlex.join(words)}` exited with {process.returncode}: {reason}", process.returncode
         )
     return output.decode(errors="replace")
-
-
-def _communicate(
-    process: subprocess.Popen[bytes],
-    stdin: bytes | None,
-    timeout: float,
-    check: Callable[[], object] | None,
-) -> tuple[bytes, bytes]:
-    deadline = time.monotonic() + timeout
-    while check and deadline - time.monotonic() > 1:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return process.communicate(stdin, 1)
-        stdin = None  # it is given only once
-        check()
-    return process.communicate(stdin, deadline - time.monotonic())
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""Zeroes and copies devices and images, in steps that can be watched and stopped."""
+"""Reads and zeroes devices and images past the page cache."""
 
 import contextlib
 import errno
@@ -10,14 +10,14 @@ import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from moorage.host import files, syscalls
-from moorage.util.quantity import KiB, MiB
+from moorage.host import block, files, syscalls
+from moorage.util.quantity import GiB, KiB, MiB
 
 # Told the offset that the work has reached. It stops the work by raising.
 Watcher = Callable[[int], None]
 
 _ZERO_STEP = 128 * MiB
-_COPY_STEP = 2 * MiB
+_WIPE_STEP = 16 * GiB  # the most that a restart has to zero again
 _SECTOR, _GRAIN = 4096, 64 * KiB
 _ZERO_GRAIN = bytes(_GRAIN)
 _BLKZEROOUT = 0x127F
@@ -31,25 +31,13 @@ def zero(device: Path, start: int, end: int, watch: Watcher) -> None:
         os.fsync(fd)
 
 
-def copy(source: Path, target: Path, size: int, watch: Watcher, *, onto_zeros: bool) -> None:
-    """Copy the first `size` bytes; `files.sync` makes them durable.
-
-    `onto_zeros` promises that the target reads as zeros, so that zeros needn't be written to it.
-    """
-    with (
-        uncached(source, os.O_RDONLY) as reader,
-        uncached(target, os.O_WRONLY) as writer,
-    ):
-        buffer = memoryview(mmap.mmap(-1, _COPY_STEP))  # page-aligned, as direct IO needs
-        offset = 0
-        while (offset := next_data(reader, offset, size) if onto_zeros else offset) < size:
-            watch(offset)
-            chunk = buffer[: min(_COPY_STEP, size - offset)]
-            _whole(os.preadv(reader, [chunk], offset), chunk, source)
-            for start, end in nonzero_runs(chunk, _GRAIN) if onto_zeros else [(0, len(chunk))]:
-                run = chunk[start:end]
-                _whole(os.pwrite(writer, run, offset + start), run, target)
-            offset += len(chunk)
+def wipe(device: Path, start: int, watch: Watcher) -> Iterator[int]:
+    """Zero a device from an offset to its end, yielding the offsets that are durably reached."""
+    size = block.size_of(device)  # an expansion that was cut short may have left it any size
+    for offset in range(start, size, _WIPE_STEP):
+        if offset > start:
+            yield offset
+        zero(device, offset, min(offset + _WIPE_STEP, size), watch)
 
 
 def read(device: Path, offset: int, length: int) -> bytes:
@@ -60,7 +48,7 @@ def read(device: Path, offset: int, length: int) -> bytes:
 
 @contextlib.contextmanager
 def uncached(path: Path, flags: int) -> Iterator[int]:
-    """A device's cache doesn't see what is written through a filesystem or partition on it."""
+    """Open for direct IO: a device's cache misses what is written through a filesystem on it."""
     with files.opened(path, flags) as fd:
         with contextlib.suppress(OSError):  # tmpfs has no direct IO, and nothing to bypass
             fcntl.fcntl(fd, fcntl.F_SETFL, os.O_DIRECT)
@@ -68,7 +56,7 @@ def uncached(path: Path, flags: int) -> Iterator[int]:
 
 
 def _zero_range(fd: int, offset: int, length: int) -> None:
-    """Unlike a discard, both ways guarantee zeros. The first works only where it is fast."""
+    """Zero a range by the fast way if there is one. Unlike a discard, both guarantee zeros."""
     try:
         syscalls.fallocate(fd, syscalls.PUNCH_HOLE | syscalls.KEEP_SIZE, offset, length)
     except OSError:
@@ -95,8 +83,3 @@ def nonzero_runs(chunk: memoryview, grain: int) -> Iterator[tuple[int, int]]:
             start = offset + grain
     if start < len(chunk):
         yield start, len(chunk)
-
-
-def _whole(done: int, wanted: memoryview, path: Path) -> None:
-    if done != len(wanted):
-        raise OSError(errno.EIO, f"Only {done} of {len(wanted)} bytes were transferred", str(path))

@@ -53,8 +53,9 @@ def sync_directory(path: Path) -> None:
 
 
 def sync(path: Path) -> None:
+    """Make a file or a device durable, or all that is under a directory."""
     with opened(path, os.O_RDONLY) as fd:
-        os.fsync(fd)
+        syscalls.syncfs(fd) if path.is_dir() else os.fsync(fd)
 
 
 def make_image(path: Path, size: int, *, sparse: bool) -> None:
@@ -93,6 +94,15 @@ def reflink(source: Path, target: Path) -> None:
     ):
         _overwrite_in_place(fd)
         fcntl.ioctl(fd, _FICLONE, original)
+
+
+def try_reflink(source: int, target: int) -> bool:
+    """Make one open file share another's blocks. Returns False if the filesystem won't."""
+    try:
+        fcntl.ioctl(target, _FICLONE, source)
+    except OSError:
+        return False
+    return True
 
 
 def has_reflinks(file: Path) -> bool:

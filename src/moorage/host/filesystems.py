@@ -1,131 +1,61 @@
-"""Freezes, checks and grows the filesystems that Moorage makes."""
+"""The table of what differs between the filesystems that Moorage makes."""
 
-import contextlib
-import errno
 import fcntl
 import os
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from moorage.host import commands, direct_io, files, syscalls
-from moorage.host.block import Device
-from moorage.util.errors import MoorageError
+from moorage.host import btrfs_id, e2fsprogs
 from moorage.util.quantity import MiB
 
-MIN_GROWN_BTRFS = 256 * MiB  # the kernel resizes to nothing less
-
-_FREEZE, _THAW = 0xC0045877, 0xC0045878
 _EXT4_RESIZE, _BTRFS_RESIZE = 0x40086610, 0x50009403
 _XFS_GEOMETRY, _XFS_GROW = 0x80705864, 0x4010586E
 _CAP_SYS_RESOURCE = 1 << 24
-_REPAIRED = 1, 2, 3  # e2fsck's statuses
-_EXT4_MAGIC, _EXT4_MAGIC_AT = b"\x53\xef", 1080
-_CHECK_SECONDS = 6 * 3600
-
-# The filesystems that this process is holding frozen, by their device numbers.
-_own_freezes: set[int] = set()
+_EXT4_FEATURES = (
+    "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,"
+    "sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
+)
 
 
-class StillFrozen(MoorageError):
-    pass
+class MkfsOption(NamedTuple):
+    """Arguments for mkfs, given only to a version that knows them."""
+
+    words: str
+    since: tuple[int, int] = (0, 0)
+    needs_zeros: bool = False
 
 
-@dataclass(frozen=True)
-class Frozen:
-    """A freeze in force. Any privileged pod of the volume can end it, whoever began it."""
+@dataclass(frozen=True, kw_only=True)
+class Filesystem:
+    """One row of the table."""
 
-    ours: bool  # if not, a backup hook froze it, and will thaw it
-    root: int
-    device: Device | None
-    sectors_changed: int
+    name: str
+    package: str
+    programs: tuple[str, ...]
+    repair_command: str
+    min_bytes: int
+    min_grown_bytes: int = 0  # the kernel grows it to nothing less
+    # They keep it mountable by Linux 5.14, and never discard, which would punch holes in an image.
+    mkfs_options: tuple[MkfsOption, ...]
+    grow: Callable[[int, int], None]  # through its open root directory, to so many bytes
+    # Where the kernel grows it only for a process with CAP_SYS_RESOURCE, the other way.
+    grow_unmounted: Callable[[Path], None] | None = None
+    # Given its device, and whether to check all of it. The others check themselves as they mount.
+    fsck: Callable[[Path, bool], bool] = lambda device, force: False
+    # A copy has its source's ID, so it is either given another or mounted regardless.
+    renew_id: Callable[[Path], None] = lambda device: None
+    copy_mount_options: tuple[str, ...] = ()
+    frozen_by_lvm: bool = True  # lvm freezes it for a snapshot, and may fail if it already is
+    freeze_after_growth: bool = False
 
-    def has_held(self) -> bool:
-        """Whether it is still in force, and wasn't lifted for a while to let writes through."""
-        if _freeze(self.root):
-            _thaw(self.root)
-            return False
-        return not self.device or self.device.sectors_changed == self.sectors_changed
-
-
-@contextlib.contextmanager
-def frozen(root: Path, device: Path) -> Iterator[Frozen]:
-    """Hold back writers, with all that they wrote on the device. This outlives a killed process."""
-    with files.opened(root, os.O_RDONLY | os.O_DIRECTORY) as fd:
-        syscalls.syncfs(fd)  # most of the flushing, while writers can still run
-        number, ours, found = os.fstat(fd).st_dev, False, Device.at(device)
-        _own_freezes.add(number)
-        try:
-            if not (ours := _freeze(fd)):
-                _own_freezes.discard(number)
-            yield Frozen(ours, fd, found, found.sectors_changed if found else 0)
-        finally:
-            _own_freezes.discard(number)
-            if ours:
-                _thaw(fd)
-
-
-def thaw(root: Path | str) -> bool:
-    """End a freeze, unless this process is holding it. False if there was none to end."""
-    with files.opened(root, os.O_RDONLY | os.O_DIRECTORY) as fd:
-        return os.fstat(fd).st_dev not in _own_freezes and _thaw(fd)
-
-
-def grows_while_mounted(fstype: str) -> bool:
-    """The kernel grows a mounted ext4 only for a process with CAP_SYS_RESOURCE."""
-    held = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
-    return fstype != "ext4" or bool(int(held, 16) & _CAP_SYS_RESOURCE)
-
-
-def grow(root: int, fstype: str, size: int) -> None:
-    """Grow a mounted filesystem to its device's size, through its open root directory."""
-    _GROWERS[fstype](root, size)
-    syscalls.syncfs(root)
-
-
-def has_ext4_superblock(device: Path) -> bool:
-    return direct_io.read(device, 0, 4096).startswith(_EXT4_MAGIC, _EXT4_MAGIC_AT)
-
-
-def check_ext4(device: Path, *, force: bool) -> bool:
-    """Mend what is safe to mend unasked, and return whether anything was.
-
-    Without `force`, only the superblock and group descriptors of a clean filesystem are read.
-    """
-    try:
-        commands.run("e2fsck", "-fp" if force else "-p", device, timeout=_CHECK_SECONDS)
-    except commands.CommandFailed as error:
-        if error.status not in _REPAIRED:
-            raise
-        return True
-    return False
-
-
-def grow_checked_ext4(device: Path) -> None:
-    commands.run("resize2fs", device, timeout=_CHECK_SECONDS)
-
-
-def _freeze(fd: int) -> bool:
-    """False if it is frozen already."""
-    try:
-        fcntl.ioctl(fd, _FREEZE)
-    except OSError as error:
-        if error.errno != errno.EBUSY:
-            raise
-        return False
-    return True
-
-
-def _thaw(fd: int) -> bool:
-    try:
-        fcntl.ioctl(fd, _THAW)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # not frozen
-            raise StillFrozen(f"A filesystem can't be thawed: {error.strerror}.") from error
-        return False
-    return True
+    @property
+    def grows_while_mounted(self) -> bool:
+        held = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
+        return not self.grow_unmounted or bool(int(held, 16) & _CAP_SYS_RESOURCE)
 
 
 def _grow_ext4(root: int, size: int) -> None:
@@ -139,12 +69,58 @@ def _grow_xfs(root: int, size: int) -> None:
 
 
 def _grow_btrfs(root: int, size: int) -> None:
-    if size >= MIN_GROWN_BTRFS:
+    if size >= _BTRFS.min_grown_bytes:
         fcntl.ioctl(root, _BTRFS_RESIZE, bytearray(struct.pack("=8x4088s", b"max")))
 
 
-_GROWERS: dict[str, Callable[[int, int], None]] = {
-    "ext4": _grow_ext4,
-    "xfs": _grow_xfs,
-    "btrfs": _grow_btrfs,
-}
+_EXT4 = Filesystem(
+    name="ext4",
+    package="e2fsprogs",
+    programs=("mkfs.ext4", "e2fsck", "resize2fs"),
+    repair_command="e2fsck -f",
+    min_bytes=16 * MiB,
+    mkfs_options=(
+        # No blocks are kept for root, or a pod that isn't root would get less than it asked for.
+        MkfsOption(f"-q -F -m 0 -b 4096 -I 256 -O {_EXT4_FEATURES} -E nodiscard"),
+        MkfsOption("-E nodiscard,assume_storage_prezeroed=1", since=(1, 47), needs_zeros=True),
+    ),
+    grow=_grow_ext4,
+    grow_unmounted=e2fsprogs.resize2fs,
+    fsck=e2fsprogs.e2fsck,
+)
+_XFS = Filesystem(
+    name="xfs",
+    package="xfsprogs",
+    programs=("mkfs.xfs",),
+    repair_command="xfs_repair",
+    min_bytes=300 * MiB,
+    mkfs_options=(
+        # With smaller sectors, a copy wouldn't mount in a pool whose devices have large ones.
+        MkfsOption("-q -f -K -s size=4096 -m crc=1,reflink=1,rmapbt=0"),
+        MkfsOption("-m bigtime=1,inobtcount=1", since=(5, 10)),
+        MkfsOption("-i nrext64=0", since=(5, 19)),
+        MkfsOption("-i exchange=0 -n parent=0", since=(6, 10)),
+        MkfsOption("-m metadir=0", since=(6, 13)),
+    ),
+    grow=_grow_xfs,
+    copy_mount_options=("nouuid",),
+    # A freeze writes the new size in place. While only the log has it, a second growth and a
+    # crash can leave a log that the kernel refuses to replay, and so no way to mount.
+    freeze_after_growth=True,
+)
+_BTRFS = Filesystem(
+    name="btrfs",
+    package="btrfs-progs",
+    programs=("mkfs.btrfs",),
+    repair_command="btrfs check",
+    min_bytes=128 * MiB,
+    min_grown_bytes=256 * MiB,
+    mkfs_options=(
+        MkfsOption(f"-q -f -K --csum crc32c --sectorsize {os.sysconf('SC_PAGE_SIZE')}"),
+        MkfsOption("-O ^block-group-tree", since=(6, 3)),
+    ),
+    grow=_grow_btrfs,
+    renew_id=btrfs_id.renew,
+    frozen_by_lvm=False,
+)
+FILESYSTEMS = {filesystem.name: filesystem for filesystem in (_EXT4, _XFS, _BTRFS)}

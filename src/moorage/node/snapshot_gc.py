@@ -1,6 +1,6 @@
 """Removes the snapshots that were taken for a clone on another node, once it no longer waits."""
 
-from moorage.csi.peers import LOAN_PREFIX
+from moorage.csi.peers import TEMPORARY_PREFIX
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.kube import admission
@@ -27,7 +27,9 @@ class Loans:
             snapshot.name: snapshot
             for pool in self._stock.report.pools
             for snapshot in pool.snapshots
-            if snapshot.name.startswith(LOAN_PREFIX) and snapshot.ready and not snapshot.delivered
+            if snapshot.name.startswith(TEMPORARY_PREFIX)
+            and snapshot.ready
+            and not snapshot.delivered
         }
         for name in self._loans:
             self.queue.add_after(name, _POLL_SECONDS)
@@ -39,7 +41,12 @@ class Loans:
         if (loan := self._loans.get(name)) is None:
             return None
         claim = await self._context.kube.get(Claim, Key(loan.claim_namespace, loan.claim_name))
-        if claim and LOAN_PREFIX + claim.uid == name and claim.wants_volume and admission.of(claim):
+        if (
+            claim
+            and TEMPORARY_PREFIX + claim.uid == name
+            and claim.wants_volume
+            and admission.of(claim)
+        ):
             return _POLL_SECONDS
         await self._context.driver.client.delete_snapshot(
             csi.DeleteSnapshotRequest(snapshot_id=loan.id)

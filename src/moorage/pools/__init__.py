@@ -1,1 +1,1 @@
-"""Where volumes are kept: the Pool protocol, its kinds, their records and their accounts."""
+"""A node's pools: the pools file, and each pool's records, capacity, health and threads."""

@@ -1,4 +1,4 @@
-"""How much more a pool may promise."""
+"""The arithmetic of how much more a pool may promise."""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ class Account:
 
 
 def free_bytes(pool: Account, others: Iterable[Account], available: int) -> int:
-    """`others` are the pools on the same storage, of which `available` bytes may still be taken."""
+    """The bytes that a pool can promise, given the others on its storage and what that has left."""
     free = available - _owed([pool, *others])
     if pool.cap is not None:
         free = min(free, pool.cap - pool.committed)

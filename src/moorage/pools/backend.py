@@ -1,36 +1,48 @@
-"""What a kind of pool must do.
+"""The interface between a pool and its kind of storage.
 
-Locking, accounting, zeroing, copying, freezing, formatting and mounting are done above it.
+Locking, accounting, copying, freezing, formatting and mounting are done above it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from moorage.host.direct_io import Watcher
+from moorage.host.filesystems import FILESYSTEMS, Filesystem
 from moorage.pools.record import Entry, Volume
-from moorage.util.errors import Unavailable
+from moorage.pools.spec import PoolSpec
+from moorage.util.errors import Unavailable, is_full
 from moorage.util.quantity import MiB
 
 # While entered, it keeps a volume's filesystem frozen.
 Freeze = AbstractContextManager[object]
 # By the identity of a piece of storage, how the handles of what it holds begin.
 Holdings = dict[str, tuple[str, ...]]
+# Zeroes a new volume from an offset to its end.
+Zeroing = Callable[[int, Watcher], None]
 
 
 class Missing(Unavailable):
-    """A pool's storage isn't there. `found` is what another pool in its place holds."""
+    """The error for storage that isn't there. `found` is what another pool in its place holds."""
 
     def __init__(self, message: str, found: Sequence[Volume] = ()) -> None:
         super().__init__(message)
         self.found = tuple(found)
 
 
+class Presence(NamedTuple):
+    """The storage that is there now."""
+
+    holdings: Holdings
+    per_disk: bool = False  # each disk has its own identity, and may come and go alone
+    unreadable: frozenset[str] = frozenset()  # the identities of those with damaged records
+
+
 @dataclass(frozen=True)
-class Usage:
+class PoolUsage:
     """A pool's storage at one moment, in real bytes.
 
     Read `allocated` first: a write between the two readings then errs on the safe side.
@@ -40,39 +52,44 @@ class Usage:
     allocated: int  # held by this pool's volumes, with what they share counted once
     reserve: int = 0  # the part of `available` that must stay free
     unit: int = MiB
+    block_devices: bool = True  # False where volumes are directories
     devices: tuple[int, ...] | None = None  # the free ones, where a volume takes a whole device
     warnings: Sequence[str] = ()
     fault: str = ""  # why the pool takes nothing new, though its volumes may still be usable
     after_forgetting: str = ""  # if the fault is a lost disk, the step that follows `forget-pool`
 
 
-class Consumption(NamedTuple):
-    """What a directory volume holds. No `inode_limit` means that inodes aren't counted."""
+class VolumeUsage(NamedTuple):
+    """The bytes and inodes in a volume. No `inode_limit` means that inodes aren't counted."""
 
     used: int
     inodes: int = 0
     inode_limit: int = 0
 
 
-class Backend(ABC):
-    """Every method may block, and may be killed at any line and then called again.
+class Clone(NamedTuple):
+    """An instant copy that is ready to be taken. Taking it stands in for `allocate`."""
 
-    A snapshot is stored as a volume that is never staged. A pool whose storage is missing or
-    failing raises MoorageError or OSError from `open`, `survey` or `measure`; it is then closed,
-    and opened again later.
+    volume: Volume
+    take: Callable[[Freeze], None]
+    independent: bool = True  # if not, it needs its source, and lasts only until a restart
+
+
+class Backend(ABC):
+    """One pool's storage. Any method may block, or be killed at any line and called again.
+
+    A snapshot is stored as a volume that is never staged. When its storage is missing or failing,
+    a backend raises MoorageError or OSError from `open`, `maintain` or `measure`. It is then
+    closed, and a new one is opened later.
     """
 
-    poll_seconds = 1.0  # how often it is worth looking at while nothing happens
-    holds_directories = False  # and not block devices
-    zero_before_use = False  # what `allocate` takes may hold old bytes
-    zero_after_use = False  # what `remove` gives back would keep its bytes
-    branches = False  # it has `branch`
-    views = False  # it has `view`
-    no_snapshots = ""  # why it takes none
-    no_growth = ""  # why its volumes can't grow
-    # Of the open storage; empty until it has been given one. None where each disk has its own.
-    identity: str | None = ""
-    unreadable_disks: frozenset[str] = frozenset()  # the identities of those with damaged records
+    poll_seconds = 1.0  # how often it is worth measuring while nothing happens
+
+    def __init__(self, spec: PoolSpec) -> None:
+        self.spec = spec
+        self._identity = ""  # of the open storage; empty until it has been given one
+
+    # The pool.
 
     @abstractmethod
     def open(self, *, may_create: bool) -> str:
@@ -85,25 +102,27 @@ class Backend(ABC):
     def scan(self) -> list[Entry]:
         """Read the records."""
 
-    def holdings(self, prefixes: tuple[str, ...]) -> Holdings:
-        """The storage that is present, given how all of the pool's handles begin. No IO."""
-        return {self.identity: prefixes} if self.identity else {}
+    @abstractmethod
+    def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
+        """Do the upkeep that is too slow for `measure`. Return what has appeared since `scan`."""
 
-    def identity_of(self, volume: Volume) -> str:
-        """The identity of the storage that holds the volume. No IO."""
-        return self.identity or ""
+    @abstractmethod
+    def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
+        """The pool's usage. Every claim for space waits for this, so it must be quick."""
 
     @abstractmethod
     def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
         """The names of those of these finished volumes whose data is no longer there."""
 
-    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
-        """Do the upkeep that is too slow for `measure`. Return what has appeared since `scan`."""
-        return []
+    def presence(self, prefixes: tuple[str, ...] = ()) -> Presence:
+        """The storage that is there, given how all of the pool's handles begin. No IO."""
+        return Presence({self._identity: prefixes} if self._identity else {})
 
-    @abstractmethod
-    def measure(self, volumes: Sequence[Volume]) -> Usage:
-        """Every claim for space waits for this, so it must be quick."""
+    def identity_of(self, volume: Volume) -> str:
+        """The identity of the storage that holds the volume. No IO."""
+        return self._identity
+
+    # Creating and expanding.
 
     @abstractmethod
     def allocate(self, volume: Volume) -> None:
@@ -113,13 +132,48 @@ class Backend(ABC):
     def save(self, volume: Volume) -> None:
         """Replace the record, atomically and durably."""
 
+    def prepare_zeroing(self, volume: Volume) -> Zeroing | None:
+        """The step that clears old bytes from what `allocate` took, or None if it has none."""
+        return None
+
+    def prepare_clone(self, source: Volume, volume: Volume) -> Clone | None:
+        """An instant copy that shares the source's blocks, or None if they must be copied."""
+        return None
+
+    def prepare_temporary_snapshot(self, source: Volume, snapshot: Volume) -> Clone | None:
+        """An instant copy that need last only while it is read, or None if there is no way."""
+        return self.prepare_clone(source, snapshot)
+
+    def check_snapshot(self) -> None:  # noqa: B027
+        """Raise Invalid, with the reason, if the pool takes no snapshots."""
+
+    def check_expand(self, volume: Volume) -> None:  # noqa: B027
+        """Raise Invalid, with the reason, if the volume can't grow."""
+
+    @abstractmethod
+    def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
+        """Grow a volume that may be in use. What is added reads as zeros from the first instant."""
+
+    # Deleting.
+
+    def mark_deleting(self, volume: Volume) -> None:
+        """Store a `deleting` record. Storage that is too full for that is freed at once."""
+        try:
+            self.save(volume)
+        except OSError as error:
+            if not is_full(error):
+                raise
+            self.remove(volume)
+
+    def wipe(self, volume: Volume, watch: Watcher) -> Iterator[int]:
+        """Zero what `remove` would leave readable, yielding each offset that is durably reached."""
+        return iter(())
+
     @abstractmethod
     def remove(self, volume: Volume) -> None:
         """Give back the space, then remove the record. Either may be gone, or never made."""
 
-    def is_gone(self, volume: Volume) -> bool:
-        """Whether nothing is left to wipe, as after a `remove` that failed once it had worked."""
-        return False
+    # Using.
 
     @abstractmethod
     def attach(self, volume: Volume) -> Path:
@@ -130,7 +184,7 @@ class Backend(ABC):
 
     @abstractmethod
     def attached(self, volume: Volume) -> Path | None:
-        """What `attach` returned, read from the kernel, or None if that is no longer there."""
+        """The path that `attach` returned, read from the kernel, or None if it has gone."""
 
     @abstractmethod
     def detach(self, volume: Volume) -> bool:
@@ -140,18 +194,24 @@ class Backend(ABC):
         """The file, device or directory through which Moorage itself reads and writes a volume."""
         return self.attach(volume)
 
-    def branch(self, source: Volume, volume: Volume, freeze: Freeze) -> None:
-        """Like `allocate`, but at once holding what the source holds, by sharing its blocks."""
-        raise NotImplementedError
+    def explain_read_error(self, volume: Volume) -> None:  # noqa: B027
+        """Raise a better error than the kernel's, if it is known why `contents` can't be read."""
 
-    def view(self, volume: Volume, freeze: Freeze) -> AbstractContextManager[Path]:
-        """A device that shows the volume as it is now, while the volume goes on changing."""
-        raise NotImplementedError
+    def filesystem_of(self, volume: Volume) -> Filesystem | None:
+        """The filesystem that is the volume's own. Raw block and a directory have none."""
+        return FILESYSTEMS[volume.filesystem] if volume.filesystem else None
 
-    def grow(self, volume: Volume, size: int, watch: Watcher) -> None:
-        """The volume may be in use, and what is added must read as zeros from the first instant."""
-        raise NotImplementedError
+    def usage(self, volume: Volume) -> VolumeUsage | None:
+        """The volume's usage, or None if the figures of its mount are the right ones."""
+        return None
 
-    def consumption(self, volume: Volume) -> Consumption:
-        """Only for a pool that holds directories, where the filesystem's own figures mislead."""
-        raise NotImplementedError
+
+@dataclass(frozen=True, eq=False)
+class PoolKind:
+    """A `type` in the pools file: its fields, its backend, and what it needs of the machine."""
+
+    name: str
+    spec: type[PoolSpec]
+    make: Callable[[Any, Path], Backend]  # from its spec and kubelet's directory
+    programs: Mapping[str, str] = field(default_factory=dict)  # each with its package
+    control_device: tuple[str, str] | None = None  # and its kernel module

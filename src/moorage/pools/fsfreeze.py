@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.host import block, files, filesystems
+from moorage.host import block, files, freeze
 from moorage.host.mount_table import MountTable
 from moorage.pools.backend import Backend
 from moorage.pools.record import Volume
@@ -15,8 +15,8 @@ from moorage.pools.record import Volume
 @contextlib.contextmanager
 def frozen(
     backend: Backend, volume: Volume, save: Callable[[Volume], object]
-) -> Iterator[filesystems.Frozen | None]:
-    """The caller holds the volume's lock. A volume with nothing to freeze is only flushed."""
+) -> Iterator[freeze.Frozen | None]:
+    """Freeze a volume whose lock the caller holds. One with nothing to freeze is only flushed."""
     root, device = _root(backend, volume), backend.attached(volume)
     if root is None or device is None:
         if device:
@@ -26,9 +26,9 @@ def frozen(
     # Killed between the two saves, we find the mark when the pool is next opened.
     save(replace(volume, frozen=True))
     try:
-        with filesystems.frozen(root, device) as freeze:
-            yield freeze
-    except filesystems.StillFrozen:
+        with freeze.frozen(root, device) as held:
+            yield held
+    except freeze.StillFrozen:
         raise
     except BaseException:
         save(volume)
@@ -38,7 +38,7 @@ def frozen(
 
 def thaw(backend: Backend, volume: Volume) -> None:
     if root := _root(backend, volume):
-        filesystems.thaw(root)
+        freeze.thaw(root)
 
 
 def can_freeze(backend: Backend, volume: Volume) -> bool:
@@ -49,12 +49,14 @@ def in_use(backend: Backend, volume: Volume) -> bool:
     source = backend.attached(volume)
     if source is None:
         return False
-    return bool(MountTable.read().of(source)) or (not source.is_dir() and block.is_held(source))
+    return bool(MountTable.read().of(source)) or (
+        source.is_block_device() and block.is_held(source)
+    )
 
 
 def _root(backend: Backend, volume: Volume) -> Path | None:
     # A directory's filesystem is the whole pool's, and a raw volume's is its tenant's.
-    if backend.holds_directories or not volume.filesystem:
+    if not backend.filesystem_of(volume):
         return None
     device = backend.attached(volume)
     roots = MountTable.read().roots_of(device) if device else []

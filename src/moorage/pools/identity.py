@@ -26,15 +26,19 @@ _UNREAD = "It is new to this node, and waits for the API server to show whether 
 
 
 class Loss(NamedTuple):
-    """What an open pool should hold and doesn't."""
+    """The account of what an open pool should hold and doesn't."""
 
     message: str = ""
     fatal: bool = False  # the pool takes nothing new meanwhile
 
 
 class PoolIdentity:
-    def __init__(self, spec: PoolSpec, registry: Registry, named: NamedHandles, node: str) -> None:
-        self.spec = spec
+    """One pool's standing with both witnesses."""
+
+    def __init__(
+        self, spec: Callable[[], PoolSpec], registry: Registry, named: NamedHandles, node: str
+    ) -> None:
+        self._spec = spec
         self.token = secrets.token_hex(8)  # what `forget` must be given, and only once
         self.confirmed = False  # the open storage is this pool's
         self._registry, self._named, self._node = registry, named, node
@@ -43,7 +47,8 @@ class PoolIdentity:
 
     @property
     def advice(self) -> str:
-        return f"If it is gone for good, run `moorage forget-pool {self._node}/{self.spec.name}`."
+        pool = f"{self._node}/{self._spec().name}"
+        return f"If it is gone for good, run `moorage forget-pool {pool}`."
 
     @property
     def expected(self) -> bool:
@@ -52,9 +57,9 @@ class PoolIdentity:
 
     @property
     def former_names(self) -> list[str]:
-        """A renamed pool's volumes keep their handles."""
-        held = self._registry.holdings(self.spec).values()
-        return sorted({pool_in(prefix) for each in held for prefix in each} - {self.spec.name})
+        """The pool's other names in handles, which a renamed pool's volumes keep."""
+        held = self._registry.holdings(self._spec()).values()
+        return sorted({pool_in(prefix) for each in held for prefix in each} - {self._spec().name})
 
     def may_create(self) -> bool:
         self._registry.require_readable()
@@ -70,7 +75,7 @@ class PoolIdentity:
         text = str(handle)
         return any(
             text in prefixes or (key not in self._present and text.startswith(prefixes))
-            for key, prefixes in self._registry.holdings(self.spec).items()
+            for key, prefixes in self._registry.holdings(self._spec()).items()
         )
 
     def reset(self) -> None:
@@ -78,9 +83,10 @@ class PoolIdentity:
 
     def confirm(self, backend: Backend, found: Sequence[Entry]) -> None:
         """Take the storage for the pool's, or raise Missing. Neither, while the PVs are unread."""
-        known = self._registry.holdings(self.spec)
-        if known.keys().isdisjoint(backend.holdings(())):
-            whole = backend.identity is not None
+        known = self._registry.holdings(self._spec())
+        present = backend.presence()
+        if known.keys().isdisjoint(present.holdings):
+            whole = not present.per_disk
             if whole and self._held():
                 raise self._another(found)
             if (witnessed := self._witnessed()) is None:
@@ -90,7 +96,7 @@ class PoolIdentity:
             if whole and absent and len(absent) == len(witnessed):
                 raise self._another(found)
             if absent:
-                self._registry.store(self.spec, {**known, _UNKNOWN: absent})
+                self._registry.store(self._spec(), {**known, _UNKNOWN: absent})
         self.confirmed = True
 
     def remember(self, backend: Backend, entries: Callable[[], Sequence[Entry]]) -> None:
@@ -99,45 +105,45 @@ class PoolIdentity:
             return
         with self._lock:
             found = entries()
-            present = backend.holdings(self._prefixes(found))
+            present = backend.presence(self._prefixes(found)).holdings
             holds = {key: held for key, held in self._held().items() if key not in present}
             if unknown := self._still_unknown(found):
                 holds[_UNKNOWN] = unknown
             self._present = frozenset(present)
-            self._registry.store(self.spec, holds | present)
+            self._registry.store(self._spec(), holds | present)
 
     def loss(self, backend: Backend) -> Loss:
         if not self.confirmed:
             return Loss(_UNREAD, fatal=True)
-        present = backend.holdings(())
-        held = self._registry.holdings(self.spec)
+        present, per_disk, unreadable = backend.presence()
+        held = self._registry.holdings(self._spec())
         absent = {key: handles for key, handles in held.items() if handles and key not in present}
         if not absent:
             return Loss()
         names = _some(sorted(name_in(handle) for each in absent.values() for handle in each))
-        if backend.identity is not None:
+        if not per_disk:
             return Loss(f"The storage that holds {names} may be another disk. {self.advice}")
         # A disk that is here with a damaged record is named in a warning, and hides nothing else.
-        fatal = not absent.keys() <= backend.unreadable_disks
+        fatal = not absent.keys() <= unreadable
         state = "is missing" if fatal else "can't be read"
         return Loss(f"The disk that holds {names} {state}. {self.advice}", fatal)
 
     def forget(self) -> None:
         """Expect nothing more than what is found."""
-        self._registry.store(self.spec, {})
+        self._registry.store(self._spec(), {})
         self.token = secrets.token_hex(8)
 
     def _held(self) -> Holdings:
-        known = self._registry.holdings(self.spec)
+        known = self._registry.holdings(self._spec())
         return {key: held for key, held in known.items() if held and key != _UNKNOWN}
 
     def _witnessed(self) -> frozenset[str] | None:
         if (named := self._named()) is None:
             return None
-        return frozenset(handle for handle in named if pool_in(handle) == self.spec.name)
+        return frozenset(handle for handle in named if pool_in(handle) == self._spec().name)
 
     def _still_unknown(self, found: Sequence[Entry]) -> tuple[str, ...]:
-        if not (unknown := self._registry.holdings(self.spec).get(_UNKNOWN, ())):
+        if not (unknown := self._registry.holdings(self._spec()).get(_UNKNOWN, ())):
             return ()
         named, names = self._named(), {entry.name for entry in found}
         return tuple(
@@ -148,7 +154,7 @@ class PoolIdentity:
 
     def _prefixes(self, entries: Sequence[Entry]) -> tuple[str, ...]:
         pools = {
-            pool_in(entry.id) if isinstance(entry, Volume) else self.spec.name
+            pool_in(entry.id) if isinstance(entry, Volume) else self._spec().name
             for entry in entries
             if not isinstance(entry, Volume) or entry.state == "ready"
         }
@@ -156,14 +162,14 @@ class PoolIdentity:
 
     def _another(self, found: Sequence[Entry]) -> Missing:
         return Missing(
-            f"The pool at {self.spec.location} is not the one that held this node's volumes, so "
-            "it is left as it is. Put the right disk back, and give this one a pool of its own.",
+            f"The pool at {self._spec().location} is not the one that held this node's volumes, "
+            "so it is left as it is. Put the right disk back, and give this one a pool of its own.",
             [entry for entry in found if isinstance(entry, Volume)],
         )
 
     def refusal(self, handle: Handle) -> Unavailable:
         return Unavailable(
-            f"Volume {handle.name} is on storage that pool {self.spec.name} is missing. "
+            f"Volume {handle.name} is on storage that pool {self._spec().name} is missing. "
             f"{self.advice}"
         )
 

@@ -1,28 +1,26 @@
-"""A pool in service: its records, its health and its accounts, for any kind of pool."""
+"""A pool of any kind: its records, its health and its accounts."""
 
 import contextlib
-import errno
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from moorage.api.capacity import MAX_VOLUMES_PER_POOL, PoolCapacity
-from moorage.backends.kinds import KINDS
-from moorage.host.filesystems import Frozen, StillFrozen
-from moorage.pools import fsfreeze, sizing
+from moorage.host.freeze import Frozen, StillFrozen
+from moorage.pools import fsfreeze
 from moorage.pools.accounting import Account, free_bytes, shortfall
-from moorage.pools.backend import Missing
+from moorage.pools.backend import Backend, Missing, PoolKind, PoolUsage
 from moorage.pools.identity import NamedHandles, PoolIdentity
 from moorage.pools.record import Entry, Handle, Unreadable, Volume
 from moorage.pools.registry import Registry
-from moorage.pools.sizing import CreateRequest, PoolStatus
 from moorage.pools.spec import PoolSpec
-from moorage.util.errors import Busy, Conflict, MoorageError, NotFound, Unavailable, WrongState
+from moorage.pools.status import Health, PoolStatus
+from moorage.util.errors import MoorageError, NotFound, Unavailable, WrongState
 from moorage.util.quantity import human_size
 
 log = logging.getLogger(__name__)
@@ -40,35 +38,47 @@ class Budget:
 
 @dataclass
 class Host:
-    """What a node's pools have in common."""
+    """The things that a node's pools share."""
 
     node: str
     kubelet_dir: Path
+    kinds: tuple[PoolKind, ...]
     registry: Registry
     budgets: defaultdict[str, Budget] = field(default_factory=lambda: defaultdict(Budget))
 
+    def make_backend(self, spec: PoolSpec) -> Backend:
+        (kind,) = (kind for kind in self.kinds if kind.name == spec.type)
+        return kind.make(spec, self.kubelet_dir)
+
 
 class Pool:
-    """Thread-safe, given that changes to one record never overlap, nor any call with `reopen`."""
+    """A backend with its records in memory.
+
+    It is thread-safe, given that changes to one record never overlap, nor any call with `reopen`.
+    """
 
     def __init__(self, spec: PoolSpec, host: Host, named: NamedHandles) -> None:
-        self.spec = spec
-        self.backend = KINDS[spec.type].make(spec, host.kubelet_dir)
-        self.identity = PoolIdentity(spec, host.registry, named, host.node)
+        self.backend = host.make_backend(spec)
+        self.identity = PoolIdentity(lambda: self.spec, host.registry, named, host.node)
         self.status = PoolStatus()
         self.retired = False  # no longer in the pools file, but its volumes are still served
         self.outdated = False  # the pools file has changed, and it can't be opened again yet
         self.damaged: dict[str, str] = {}  # what a volume's filesystem needs of a person, by name
         self.delete_errors: dict[str, str] = {}  # why a deleted volume hasn't gone, by its name
-        self.freeze_backoff: dict[
-            tuple[str, float], float
-        ] = {}  # from a freeze this long, until then
+        # By a volume's name and the freezeSeconds that were too few: when to try again.
+        self.freeze_backoff: dict[tuple[str, float], float] = {}
         self.on_change: Callable[[], object] = lambda: None
         self._host = host
         self._budget = Budget()
         self._entries: dict[str, Entry] = {}
         self._without_data: frozenset[str] = frozenset()
-        self._in_doubt = False  # only opening it again can show what is on the disk
+        self._status_lock = threading.Lock()
+
+    @property
+    def spec(self) -> PoolSpec:
+        return self.backend.spec
+
+    # Reading the records.
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
@@ -82,11 +92,11 @@ class Pool:
         return isinstance(entry, Volume) and entry.id == str(handle)
 
     def volumes(self) -> list[Volume]:
-        """With snapshots, and in every state."""
+        """All of the volumes and snapshots, in every state."""
         return [entry for entry in list(self._entries.values()) if isinstance(entry, Volume)]
 
     def record(self, name: str) -> Volume | None:
-        self.require_open()
+        self.require_usable()
         entry = self._entries.get(name)
         if isinstance(entry, Unreadable):
             raise WrongState(f"Volume {name} is left untouched, because {entry.reason}")
@@ -103,29 +113,116 @@ class Pool:
             raise NotFound(f"This node has no {'snapshot' if snapshot else 'volume'} {handle}.")
         return found
 
+    def is_current(self, volume: Volume) -> bool:
+        """Whether this is still the volume's record, which opening the pool again may change."""
+        return self._entries.get(volume.name) == volume
+
+    # Changing them.
+
+    @contextlib.contextmanager
+    def charging(self) -> Iterator[PoolStatus]:
+        """A fresh status, which no other claim for space can change until the block ends."""
+        with self._budget.lock:
+            with self.failing_on_error():
+                self._publish(self._measure())
+            yield self.status
+
+    def save(self, volume: Volume) -> Volume:
+        self.backend.save(volume)
+        return self.put(volume)
+
+    def put(self, volume: Volume) -> Volume:
+        """Change a record in memory only."""
+        self._entries[volume.name] = volume
+        self._announce()
+        return volume
+
+    def drop(self, name: str) -> None:
+        """Remove a record from memory only."""
+        del self._entries[name]
+        self.delete_errors.pop(name, None)
+        self.damaged.pop(name, None)
+        self._announce()
+
+    def update_registry(self) -> None:
+        self.identity.remember(self.backend, lambda: list(self._entries.values()))
+
+    def require_data_reachable(self, volume: Volume) -> None:
+        if volume.name in self._without_data:
+            self.require_health()  # its data may be on the disk that is missing
+
+    @contextlib.contextmanager
+    def frozen(self, volume: Volume) -> Iterator[Frozen | None]:
+        try:
+            with fsfreeze.frozen(self.backend, volume, self.save) as freeze:
+                yield freeze
+        except StillFrozen as error:
+            self.fail(error)  # opening the pool thaws whatever has the mark
+            raise
+
+    # Health.
+
+    def require_usable(self) -> None:
+        if not self.status.usable:
+            self.require_health()
+
+    def require_health(self) -> None:
+        if not self.status.healthy:
+            raise Unavailable(f"Pool {self.spec.name} is unhealthy. {self.status.message}")
+
+    @contextlib.contextmanager
+    def failing_on_error(self) -> Iterator[None]:
+        """Close the pool after any error, and raise that as Unavailable."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
+            self.require_health()
+
+    def fail(self, error: Exception, health: Health = Health.CLOSED) -> None:
+        """Take the pool out of use. It does no IO, so any thread may call it."""
+        before = self.status
+        capacity = PoolCapacity(block_devices=before.capacity.block_devices)
+        message, volumes, token = str(error), tuple(self.volumes()), ""
+        if isinstance(error, Missing):
+            self.identity.reset()
+            message, volumes = self.identity.explain(error), error.found
+            token = self.identity.token if self.identity.expected else ""
+        if message != before.message:
+            unforeseen = None if isinstance(error, MoorageError | OSError) else error
+            log.warning("Pool %s is out of use. %s", self.spec.name, message, exc_info=unforeseen)
+        with self._status_lock:
+            health = Health.CLOSED if self.status.health is Health.CLOSED else health
+            self.status = PoolStatus(
+                health, message, capacity=capacity, volumes=volumes, forget_token=token
+            )
+        if before.usable:
+            self.on_change()
+
+    # Upkeep.
+
     def reopen(self, spec: PoolSpec, *, forget: bool = False) -> None:
         """Open the storage, read its records, and undo what a crash left half done.
 
         With `forget`, whatever is missing is given up first.
         """
         self.close()
-        self._in_doubt = self.outdated = False
-        self.spec = self.identity.spec = spec
-        self.backend = KINDS[spec.type].make(spec, self._host.kubelet_dir)
+        self.outdated = False
+        self.backend = self._host.make_backend(spec)
         if forget:
             log.warning("Pool %s gives up what it is missing, as it was told to.", spec.name)
             self.identity.forget()
             self._entries = {}
-        with contextlib.suppress(Unavailable), self._failing_on_error():
+        with contextlib.suppress(Unavailable), self.failing_on_error():
             may_create = self.identity.may_create() and not self.retired
             self._budget = self._host.budgets[self.backend.open(may_create=may_create)]
             with self._budget.lock:
                 found = self.backend.scan()
                 self.identity.confirm(self.backend, found)
                 self._entries = {entry.name: entry for entry in found}
-                self._take_in(found)
+                self._recover(found)
                 self._budget.pools.append(self)
-            self._refresh_status()
+            self._refresh_status(opening=True)
 
     def close(self) -> None:
         self.identity.reset()
@@ -135,121 +232,16 @@ class Pool:
             self.backend.close()
 
     def refresh(self) -> PoolStatus:
-        if self.status.open:
-            with contextlib.suppress(Unavailable), self._failing_on_error():
+        if self.status.health is not Health.CLOSED:
+            with contextlib.suppress(Unavailable), self.failing_on_error():
                 if not self.identity.confirmed:
                     self.identity.confirm(self.backend, list(self._entries.values()))
                 if not self.retired:  # or it would take new disks
-                    self._take_in(self.backend.survey(self.volumes()))
+                    self._recover(self.backend.maintain(self.volumes()))
                 self._refresh_status()
         return self.status
 
-    def fail(self, error: Exception) -> None:
-        status = PoolStatus(message=str(error), volumes=tuple(self.volumes()))
-        if isinstance(error, Missing):
-            self.identity.reset()
-            token = self.identity.token if self.identity.expected else ""
-            message = self.identity.explain(error)
-            status = PoolStatus(message=message, volumes=error.found, forget_token=token)
-        if status.message != self.status.message:
-            unforeseen = None if isinstance(error, MoorageError | OSError) else error
-            name = self.spec.name
-            log.warning("Pool %s is out of use. %s", name, status.message, exc_info=unforeseen)
-        self.status = status
-
-    def require_open(self) -> None:
-        if not self.status.open:
-            self.require_health()
-
-    def require_health(self) -> None:
-        if not self.status.healthy:
-            raise Unavailable(f"Pool {self.spec.name} is unhealthy. {self.status.message}")
-
-    def begin(self, order: CreateRequest, origin: Volume | None, *, allocate: bool) -> Volume:
-        """Charge for a new volume. It is of no use to anyone until `finish`."""
-        with self._budget.lock:
-            volume = sizing.admit(order, origin, self.spec.name, self._fresh_status())
-            self._entries[volume.name] = volume
-            try:
-                if allocate:
-                    self.backend.allocate(volume)
-            except Exception as error:
-                self.abandon(volume, error, written=False)
-                raise
-        self._announce()
-        return volume
-
-    def require_unfinished(self, volume: Volume) -> None:
-        if self._entries.get(volume.name) != volume:
-            raise Busy(f"Pool {self.spec.name} was opened again, so {volume.name} starts anew.")
-
-    def finish(self, begun: Volume, volume: Volume) -> Volume:
-        self.require_unfinished(begun)
-        # After an error only the disk knows whether it is finished, so that is read again.
-        with self._failing_on_error():
-            volume = self.save(replace(volume, state="ready"))
-        self._remember()
-        return volume
-
-    def abandon(self, volume: Volume, cause: Exception | None = None, *, written: bool) -> None:
-        """Have an unfinished volume removed. Its record on the disk already says as much."""
-        if self._entries.get(volume.name) != volume:
-            return
-        if isinstance(cause, Conflict):  # what is there isn't ours to clean up
-            del self._entries[volume.name]
-        else:
-            wiped = 0 if written else volume.size
-            self._entries[volume.name] = replace(volume, state="deleting", wiped=wiped)
-        self._announce()
-
-    def give_up(self, volume: Volume) -> None:
-        """Like `abandon`, for a volume whose record on the disk may say that it will resume."""
-        if self._entries.get(volume.name) == volume:
-            self.mark_deleting(replace(volume, resume=None))
-
-    def begin_growth(self, volume: Volume, size: int, limit: int | None) -> Volume:
-        with self._budget.lock:
-            status = self._fresh_status()
-            size = sizing.admit_growth(volume, size, limit, self.spec.name, status)
-            return self.save(replace(volume, growing_to=size))
-
-    def save(self, volume: Volume) -> Volume:
-        self.backend.save(volume)
-        self._entries[volume.name] = volume
-        self._announce()
-        return volume
-
-    @contextlib.contextmanager
-    def frozen(self, volume: Volume) -> Iterator[Frozen | None]:
-        try:
-            with fsfreeze.frozen(self.backend, volume, self.save) as freeze:
-                yield freeze
-        except StillFrozen as error:
-            self._mark_failed(error)  # opening the pool thaws whatever has the mark
-            raise
-
-    def mark_deleting(self, volume: Volume) -> None:
-        """Have a volume removed. The caller has made sure that nothing is using it."""
-        if volume.name in self._without_data:
-            self.require_health()  # its data may be on the disk that is missing
-        try:
-            self.save(replace(volume, state="deleting"))
-        except (MoorageError, OSError) as error:
-            # A full pool can't take the note, and deleting is the only way to empty it.
-            full = is_full(error) and not self.backend.zero_after_use
-            if not full and not self.backend.is_gone(volume):
-                raise
-            self.remove(volume)
-        self._remember()
-
-    def remove(self, volume: Volume) -> None:
-        self.backend.remove(volume)
-        del self._entries[volume.name]
-        self.delete_errors.pop(volume.name, None)
-        self.damaged.pop(volume.name, None)
-        self._announce()
-
-    def _take_in(self, entries: list[Entry]) -> None:
+    def _recover(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._entries[entry.name] = entry
             if isinstance(entry, Volume) and entry.frozen:
@@ -259,114 +251,90 @@ class Pool:
                 except (MoorageError, OSError) as error:  # the other volumes must still be served
                     log.warning("Volume %s keeps its mark as frozen. %s", entry.name, error)
             elif isinstance(entry, Volume) and entry.state == "creating" and not entry.resume:
-                self.abandon(entry, written=entry.source is not None)
+                self.put(entry.aborted())
 
-    def _remember(self) -> None:
-        self.identity.remember(self.backend, lambda: list(self._entries.values()))
-
-    def _refresh_status(self) -> None:
+    def _refresh_status(self, *, opening: bool = False) -> None:
         ready = [volume for volume in self.volumes() if volume.state == "ready"]
         self._without_data = frozenset(self.backend.without_data(ready))
-        self._remember()
-        self._measure()
+        self.update_registry()
+        with self._budget.lock:
+            self._publish(self._measure(), opening=opening)
+
+    def _publish(self, status: PoolStatus, *, opening: bool = False) -> None:
+        with self._status_lock:
+            if opening or self.status.health is not Health.CLOSED:
+                self.status = status
 
     def _announce(self) -> None:
         for pool in list(self._budget.pools):
             pool.on_change()
 
-    def _fresh_status(self) -> PoolStatus:
-        with self._failing_on_error():
-            self._measure()
-        return self.status
+    def _measure(self) -> PoolStatus:
+        entries = list(self._entries.values())
+        volumes = tuple(entry for entry in entries if isinstance(entry, Volume))
+        others = [pool._account_for_others() for pool in self._budget.pools if pool is not self]
+        usage = self.backend.measure(volumes)
+        account = self._account(entries, usage.allocated)
+        loss = self.identity.loss(self.backend)
+        healthy = not usage.fault and not loss.fatal
+        takes_more = healthy and not self.retired
+        free = free_bytes(account, others, usage.available - usage.reserve) if takes_more else 0
+        # A filesystem frees a removed file's blocks a moment after the file has gone.
+        leaving = sum(volume.charge for volume in volumes if volume.state == "deleting")
+        ready = [volume for volume in volumes if volume.state == "ready"]
+        without_data = self._without_data & {volume.name for volume in ready}
+        absences = {
+            name: f"The data of {name} is missing from its pool. Restore it, or delete the volume."
+            for name in sorted(without_data if healthy else ())
+        }
+        notes = [
+            loss.message,
+            *self._notes(usage, shortfall(account, others, usage.available + leaving)),
+            *absences.values(),
+            *list(self.delete_errors.values()),
+            *(entry.reason for entry in entries if isinstance(entry, Unreadable)),
+        ]
+        lost = self.identity.confirmed and (loss.message or without_data or usage.after_forgetting)
+        return PoolStatus(
+            health=Health.HEALTHY if healthy else Health.DEGRADED,
+            message=" ".join([note for note in notes if note][:_MAX_NOTES]),
+            total=account.promised + free,
+            reserve=usage.reserve,
+            capacity=PoolCapacity(
+                free=free,
+                unit=usage.unit,
+                slots=MAX_VOLUMES_PER_POOL - len(entries),
+                block_devices=usage.block_devices,
+                devices=() if usage.devices and not free else usage.devices,
+            ),
+            volumes=volumes,
+            identities={volume.name: self.backend.identity_of(volume) for volume in ready},
+            without_data=without_data,
+            problems=absences | self.damaged,
+            forget_token=self.identity.token if lost else "",
+        )
 
-    def _measure(self) -> None:
-        with self._budget.lock:
-            if self._in_doubt:
-                return
-            entries = list(self._entries.values())
-            volumes = tuple(entry for entry in entries if isinstance(entry, Volume))
-            others = [p._neighbourly_account() for p in self._budget.pools if p is not self]
-            usage = self.backend.measure(volumes)
-            account = self._account(entries, usage.allocated)
-            free = free_bytes(account, others, usage.available - usage.reserve)
-            loss = self.identity.loss(self.backend)
-            ready = [volume for volume in volumes if volume.state == "ready"]
-            without_data = self._without_data & {volume.name for volume in ready}
-            healthy = not usage.fault and not loss.fatal
-            absences = _explain_absence(without_data if healthy else ())
-            notes = [loss.message, usage.fault, self._host.registry.error]
-            if usage.after_forgetting:
-                notes.append(f"{self.identity.advice} {usage.after_forgetting}")
-            if self.outdated:
-                notes.append("Its new settings apply once a slow operation on a volume has ended.")
-            if self.retired:
-                notes.append("It is no longer in the pools file, so it takes no new volumes.")
-            # A filesystem frees a removed file's blocks a moment after the file has gone.
-            leaving = sum(volume.charge for volume in volumes if volume.state == "deleting")
-            if lacking := shortfall(account, others, usage.available + leaving):
-                notes.append(f"Its storage lacks {human_size(lacking)} of what is promised.")
-            notes += [*usage.warnings, *absences.values(), *list(self.delete_errors.values())]
-            notes += [entry.reason for entry in entries if isinstance(entry, Unreadable)]
-            free = free if healthy and not self.retired else 0
-            lost = self.identity.confirmed and (
-                loss.message or without_data or usage.after_forgetting
-            )
-            self.status = PoolStatus(
-                open=True,
-                healthy=healthy,
-                message=" ".join([note for note in notes if note][:_MAX_NOTES]),
-                total=account.promised + free,
-                reserve=usage.reserve,
-                room=PoolCapacity(
-                    free=free,
-                    unit=usage.unit,
-                    slots=MAX_VOLUMES_PER_POOL - len(entries),
-                    block_devices=not self.backend.holds_directories,
-                    devices=() if usage.devices and not free else usage.devices,
-                ),
-                volumes=volumes,
-                identities={volume.name: self.backend.identity_of(volume) for volume in ready},
-                without_data=without_data,
-                problems=absences | self.damaged,
-                forget_token=self.identity.token if lost else "",
-            )
+    def _notes(self, usage: PoolUsage, lacking: int) -> Iterator[str]:
+        yield from (usage.fault, self._host.registry.error)
+        if usage.after_forgetting:
+            yield f"{self.identity.advice} {usage.after_forgetting}"
+        if self.outdated:
+            yield "Its new settings apply once a slow operation on a volume has ended."
+        if self.retired:
+            yield "It is no longer in the pools file, so it takes no new volumes."
+        if lacking:
+            yield f"Its storage lacks {human_size(lacking)} of what is promised."
+        yield from usage.warnings
 
     def _account(self, entries: list[Entry], allocated: int) -> Account:
         promised = sum(entry.charge for entry in entries)
         return Account(promised, allocated, self.spec.cap, self.spec.ratio)
 
-    def _neighbourly_account(self) -> Account:
-        """This pool's account for a pool that shares its storage, which its failure must spare."""
+    def _account_for_others(self) -> Account:
+        """This pool's account. It never raises, or one pool's failure would spread to others."""
         entries = list(self._entries.values())
         try:
             allocated = self.backend.measure(self.volumes()).allocated
         except (MoorageError, OSError):
             allocated = 0
         return self._account(entries, allocated)
-
-    @contextlib.contextmanager
-    def _failing_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._mark_failed(error)
-            self.require_health()
-
-    def _mark_failed(self, error: Exception) -> None:
-        was_open = self.status.open
-        with self._budget.lock:
-            self._in_doubt = True
-            self.fail(error)
-        if was_open:
-            self.on_change()
-
-
-def _explain_absence(names: Iterable[str]) -> dict[str, str]:
-    return {
-        name: f"The data of {name} is missing from its pool. Restore it, or delete the volume."
-        for name in sorted(names)
-    }
-
-
-def is_full(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

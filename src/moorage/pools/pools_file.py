@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import msgspec
 import yaml
 
-from moorage.backends.kinds import KINDS
+from moorage.pools.backend import PoolKind
 from moorage.pools.spec import PoolSpec, Setting
 from moorage.util.errors import Invalid, choices
 from moorage.util.quantity import MiB
@@ -27,10 +27,10 @@ _HINTS = {
 }
 
 
-def read(path: Path) -> list[PoolSpec]:
+def read(path: Path, kinds: tuple[PoolKind, ...]) -> list[PoolSpec]:
     try:
         with path.open("rb") as file:
-            return parse(file.read(_MAX_FILE_BYTES + 1))
+            return parse(file.read(_MAX_FILE_BYTES + 1), kinds)
     except OSError as error:
         raise Invalid(f"The pools file {path} can't be read: {error.strerror}.") from None
     except Invalid as error:
@@ -38,7 +38,7 @@ def read(path: Path) -> list[PoolSpec]:
 
 
 @functools.lru_cache(maxsize=1)  # the file is read every second, and seldom changes
-def parse(content: bytes) -> list[PoolSpec]:
+def parse(content: bytes, kinds: tuple[PoolKind, ...]) -> list[PoolSpec]:
     document = _load(content)
     if not isinstance(document, dict) or not document:
         raise Invalid(f"It needs a list named pools, like this: {_EXAMPLE}")
@@ -49,21 +49,22 @@ def parse(content: bytes) -> list[PoolSpec]:
         raise Invalid(f"pools: this must be a list, like this: {_EXAMPLE}")
     if len(entries) > MAX_POOLS:
         raise Invalid(f"pools: there are {len(entries)}, and the limit is {MAX_POOLS}.")
-    specs = [_pool(entry, f"pools[{index}]") for index, entry in enumerate(entries)]
+    types = {kind.name: kind.spec for kind in kinds}
+    specs = [_pool(entry, f"pools[{index}]", types) for index, entry in enumerate(entries)]
     for (first, one), (second, other) in itertools.combinations(enumerate(specs), 2):
         if clash := _clash(one, other):
             raise Invalid(f"pools[{first}] and pools[{second}] {clash}")
     return specs
 
 
-def _pool(entry: object, where: str) -> PoolSpec:
+def _pool(entry: object, where: str, types: dict[str, type[PoolSpec]]) -> PoolSpec:
     if not isinstance(entry, dict):
         raise Invalid(f"{where}: this must be a pool's fields, like this: {_EXAMPLE}")
     kind = entry.get("type")
-    if not isinstance(kind, str) or kind not in KINDS:
+    if not isinstance(kind, str) or kind not in types:
         problem = "this field is missing" if kind is None else f"{kind!r} is no kind of pool"
-        raise Invalid(f"{where}.type: {problem}. {choices(str(kind), KINDS)}")
-    spec = KINDS[kind].spec
+        raise Invalid(f"{where}.type: {problem}. {choices(str(kind), types)}")
+    spec = types[kind]
     fields = {field.encode_name: field for field in msgspec.structs.fields(spec)}
     for key in entry:
         if key not in fields:
@@ -117,7 +118,7 @@ def _clash(one: PoolSpec, other: PoolSpec) -> str | None:
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves values as text, so that `no`, `010` and `1e9` mean what their field says."""
+    """A loader that leaves values as text, so `no`, `010` and `1e9` mean what their field says."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [(tag, rule) for tag, rule in rules if re.search(":(null|merge)$", tag)]

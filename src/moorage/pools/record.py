@@ -1,19 +1,23 @@
 """What a pool stores about each volume, and the handle that names it."""
 
+import contextlib
 import hashlib
 import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.api.names import name_in
 from moorage.api.parameters import MIN_FILESYSTEM_BYTES, POOL_NAME
-from moorage.transfer.stream import Mark
 from moorage.util.errors import NotFound, WrongState
-from moorage.util.quantity import EiB, MiB
+from moorage.util.quantity import MAX_BYTES, EiB, MiB
 
 FORMAT = 1
+# A record that lists features in `requires`. The first release refuses it, as it must.
+FORMAT_WITH_FEATURES = 2
+FEATURES = frozenset({"location"})
 MAX_RECORD_BYTES = MiB
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,47}")
@@ -22,11 +26,13 @@ _HANDLE = re.compile(rf"v1:(?P<pool>{POOL_NAME.pattern}):(?P<name>{STORED_NAME.p
 _LATER_HANDLE = re.compile(r"v([2-9]|[1-9][0-9]+):")
 
 _Bytes = Annotated[int, msgspec.Meta(ge=0, le=EiB)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
+_Name = Annotated[str, msgspec.Meta(max_length=253)]
 _Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class NewerFormat(WrongState):
-    """What was read is from a later Moorage."""
+    """The error for something that a later Moorage stored."""
 
 
 class Handle(NamedTuple):
@@ -48,7 +54,7 @@ class Handle(NamedTuple):
 
 
 def stored_name(requested: str) -> str:
-    """CSI allows any text as a name. A plain one is kept, so that admins recognise it on disk."""
+    """The name on disk for any that CSI allows. A plain one is kept, so admins recognise it."""
     if _PLAIN_NAME.fullmatch(requested):
         return requested
     return f"h_{hashlib.sha256(requested.encode()).hexdigest()[:40]}"
@@ -56,11 +62,27 @@ def stored_name(requested: str) -> str:
 
 class ClaimName(msgspec.Struct, frozen=True):
     namespace: Annotated[str, msgspec.Meta(max_length=63)]
-    name: Annotated[str, msgspec.Meta(max_length=253)]
+    name: _Name
+
+
+class Owner(msgspec.Struct, frozen=True):
+    """What a volume exists for, where that is not a claim or a snapshot object."""
+
+    kind: _Name  # "copy": a temporary snapshot, from which the volume of this name is copied
+    name: _Name
+
+
+class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """A place in a copy's stream, and the checksum of all that comes before it."""
+
+    entry: _Count = 0
+    offset: _Count = 0
+    checksum: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    done: _Count = 0  # bytes, for showing progress
 
 
 class Resume(msgspec.Struct, frozen=True):
-    """How far a copy from another node has durably come."""
+    """A checkpoint: how far a copy from another node has durably come."""
 
     token: str = ""  # names the contents that are being copied; empty before the first byte
     mark: Mark = Mark()
@@ -70,7 +92,10 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     """A volume or a snapshot. docs/formats.md describes it as it is stored."""
 
     format: int = FORMAT
+    requires: tuple[_Name, ...] = ()  # the features that a reader must know
     id: str
+    location: _Name | None = None  # where its data is, if that doesn't follow from its name
+    owner: Owner | None = None
     size: _Bytes
     filesystem: str | None  # None is raw block
     claim: ClaimName | None = None  # the one that its PV is bound to or reserved for, or last was
@@ -101,6 +126,15 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     def noun(self) -> str:
         return "snapshot" if self.snapshot else "volume"
 
+    def aborted(self) -> "Volume":
+        """The record of a creation that won't finish. Only a copy can have written anything."""
+        return replace(self, state="deleting", resume=None, wiped=0 if self.source else self.size)
+
+    def stamped(self) -> "Volume":
+        """The record to store, in the oldest format that is safe for it."""
+        requires = ("location",) if self.location else ()
+        return replace(self, requires=requires, format=FORMAT_WITH_FEATURES if requires else FORMAT)
+
 
 @dataclass(frozen=True)
 class Unreadable:
@@ -116,31 +150,48 @@ Entry = Volume | Unreadable
 
 class _Versioned(msgspec.Struct):
     format: int
+    requires: tuple[_Name, ...] = ()
+
+
+class _Located(msgspec.Struct):
+    id: str
+    location: str | None = None
 
 
 _Record = TypeVar("_Record", bound=msgspec.Struct)
 
 
 def encode(record: msgspec.Struct) -> bytes:
-    return msgspec.json.encode(record) + b"\n"
+    return msgspec.json.encode(record.stamped() if isinstance(record, Volume) else record) + b"\n"
 
 
 def decode(content: bytes, kind: type[_Record], where: str) -> _Record:
     if len(content) > MAX_RECORD_BYTES:
         raise WrongState(f"{where} is damaged: it is far too long.")
     try:
-        found = msgspec.json.decode(content, type=_Versioned).format
-        if found > FORMAT:
-            raise NewerFormat(
-                f"{where} has format {found}, and this Moorage reads up to {FORMAT}. Upgrade it."
-            )
+        require_known(msgspec.json.decode(content, type=_Versioned), where)
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise WrongState(f"{where} is damaged: {error}.") from None
 
 
-def checked(volume: Volume, where: str) -> Volume:
-    """The record, unless it holds a value that no Moorage writes."""
+def require_known(found: _Versioned | Volume, where: str) -> None:
+    if unknown := sorted(set(found.requires) - FEATURES):
+        raise NewerFormat(
+            f"{where} needs the feature {unknown[0]!r}, which this Moorage lacks. Upgrade it."
+        )
+    if found.format > (FORMAT_WITH_FEATURES if found.requires else FORMAT):
+        raise NewerFormat(
+            f"{where} has format {found.format}, in a form that this Moorage can't read. "
+            "Upgrade it."
+        )
+
+
+def checked(volume: Volume, where: str, location: str | None = None) -> Volume:
+    """The record, unless it holds a value that no Moorage writes, or is of data elsewhere."""
+    require_known(volume, where)
+    if volume.location != location:
+        raise WrongState(f"{where} is of data at {volume.location!r}, where its pool has none.")
     if not _HANDLE.fullmatch(volume.id):
         raise WrongState(f"{where} is damaged: {volume.id[:128]!r} is no handle.")
     if volume.filesystem not in (None, *MIN_FILESYSTEM_BYTES):
@@ -148,10 +199,19 @@ def checked(volume: Volume, where: str) -> Volume:
     return volume
 
 
-def entry(name: str, size: int, content: bytes, where: str) -> Entry:
+def name_at(content: bytes, location: str) -> str:
+    """The name in a record of any format whose data is at this location, or nothing."""
+    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        found = msgspec.json.decode(content, type=_Located)
+        if found.location == location and _HANDLE.fullmatch(found.id):
+            return name_in(found.id)
+    return ""
+
+
+def entry(name: str, size: int, content: bytes, where: str, location: str | None = None) -> Entry:
     """The record that was found with the data of this name and size, if it can be trusted."""
     try:
-        volume = checked(decode(content, Volume, where), where)
+        volume = checked(decode(content, Volume, where), where, location)
     except WrongState as error:
         return Unreadable(name, size, str(error))
     if volume.name != name:

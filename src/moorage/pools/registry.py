@@ -28,7 +28,7 @@ class _Document(msgspec.Struct, kw_only=True):
 
 
 class Registry:
-    """Thread-safe. docs/formats.md describes the file."""
+    """The file that docs/formats.md describes. It is thread-safe."""
 
     def __init__(self, path: Path) -> None:
         self.error = ""  # why the file is not up to date
@@ -67,7 +67,7 @@ class Registry:
         return None
 
     def store(self, spec: PoolSpec, holds: Holdings) -> None:
-        """A failure only sets `error`: a full root disk must not keep volumes from being freed."""
+        """Save a pool's holdings. Failure only sets `error`, or a full disk would stop deletes."""
         new = _Pool(name=str(spec.name), location=str(spec.location), holds=holds)
         if new == self._find(spec) and not self.error:
             return
@@ -83,7 +83,7 @@ class Registry:
                 self.error = f"{self._path} can't be written: {error.strerror}."
 
     def _find(self, spec: PoolSpec) -> _Pool | None:
-        """By its location, since it may have been renamed; else by its name, as it has moved."""
+        """The pool's entry: by location, as it may have been renamed, or else by its name."""
         here = [one for one in self._pools if one.location == spec.location]
         moved = [
             one

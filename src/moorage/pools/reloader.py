@@ -1,4 +1,4 @@
-"""Keeps the store in step with the pools file and the node's labels."""
+"""Keeps the pools in step with the pools file and the node's labels."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ class Reloader:
         self, path: Path, manager: PoolManager, labels: Callable[[], Mapping[str, str]]
     ) -> None:
         self._path, self._manager, self._labels = path, manager, labels
-        self._specs = pools_file.read(path)
+        self._specs = pools_file.read(path, manager.kinds)
         self._in_force: tuple[list[PoolSpec], Mapping[str, str]] | None = None
 
     async def start(self) -> None:
@@ -32,7 +32,8 @@ class Reloader:
             await asyncio.sleep(_POLL_SECONDS)
             complaint = ""
             try:
-                await self._apply(await asyncio.to_thread(pools_file.read, self._path))
+                specs = await asyncio.to_thread(pools_file.read, self._path, self._manager.kinds)
+                await self._apply(specs)
             except Invalid as error:
                 complaint = f"{error} The last good pools file stays in force."
             if complaint != self._manager.complaint:

@@ -1,20 +1,22 @@
-"""Decides what a request becomes in a pool, or why it is refused. No IO."""
+"""The record that a request gets in a pool, or the reason that it is refused. No IO."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from moorage.api.capacity import PoolCapacity
-from moorage.host.filesystems import MIN_GROWN_BTRFS
-from moorage.pools.record import ClaimName, Handle, Volume
+from moorage.host.filesystems import FILESYSTEMS
+from moorage.pools.record import ClaimName, Handle, Owner, Volume
+from moorage.pools.status import PoolStatus
 from moorage.util.errors import Conflict, Invalid, NoRoom, OutOfRange
 from moorage.util.quantity import human_size, round_up
 
 
 @dataclass(frozen=True)
 class ContentSource:
+    """The volume or snapshot that a new one is to be a copy of."""
+
     handle: Handle
     snapshot: bool
 
@@ -30,64 +32,46 @@ class CreateRequest:
     claim: ClaimName | None = None
     source: ContentSource | None = None
     snapshot: bool = False
+    owner: Owner | None = None
 
 
-@dataclass(frozen=True)
-class PoolStatus:
-    """One consistent view of a pool: `room` accounts for exactly these volumes and snapshots."""
-
-    open: bool = False  # its volumes can be used
-    healthy: bool = False  # and nothing is wrong with its storage
-    message: str = "The pool is being opened."
-    total: int = 0
-    reserve: int = 0
-    room: PoolCapacity = field(default_factory=PoolCapacity)
-    volumes: tuple[Volume, ...] = ()
-    identities: Mapping[str, str] = field(default_factory=dict)  # of their storage, by their names
-    without_data: frozenset[str] = frozenset()  # their names
-    problems: Mapping[str, str] = field(default_factory=dict)  # that need a person, by name
-    forget_token: str = ""  # set while something is missing that the pool can be told to forget
-
-    def shortage(self, pool: str) -> str:
-        reserve = f" It keeps {human_size(self.reserve)} in reserve." if self.reserve else ""
-        return (
-            f"pool {pool} {self.room.describe()} of {human_size(self.total)}.{reserve} "
-            f"{self.message}"
-        ).strip()
-
-
-def admit(order: CreateRequest, origin: Volume | None, pool: str, status: PoolStatus) -> Volume:
-    """The record for an order whose source, if it has one, is `origin`."""
-    room, filesystem = status.room, order.filesystem
-    if origin and (order.snapshot or (filesystem and origin.filesystem)):
+def new_record(
+    request: CreateRequest, origin: Volume | None, pool: str, status: PoolStatus
+) -> Volume:
+    """The record for a request, given that of its source if it has one."""
+    capacity, filesystem = status.capacity, request.filesystem
+    if origin and (request.snapshot or (filesystem and origin.filesystem)):
         filesystem = origin.filesystem
-    if not filesystem and not room.block_devices:
+    if not filesystem and not capacity.block_devices:
         raise Invalid(
             f"Pool {pool} holds directories, not devices. "
             "Set volumeMode to Filesystem, or use a class with another pool."
         )
     if origin:  # its filesystem exists, so no minimum applies
-        size = room.cost(_grown(origin, order.size, room), None)
+        size = capacity.cost(_grown(origin, request.size, capacity), None)
     else:
-        size = room.cost(order.size, filesystem)
-    if order.limit and size > order.limit:
+        size = capacity.cost(request.size, filesystem)
+    if request.limit and size > request.limit:
         raise OutOfRange(
-            f"Pool {pool} would make this volume {size} bytes, past its limit of {order.limit}."
+            f"Pool {pool} would make this volume {size} bytes, past its limit of {request.limit}."
         )
-    volume = Volume(
-        id=str(Handle(pool, order.name)),
+    return Volume(
+        id=str(Handle(pool, request.name)),
         size=size,
         filesystem=filesystem,
-        claim=order.claim,
+        claim=request.claim,
         created=time.time_ns(),
-        snapshot=order.snapshot,
+        snapshot=request.snapshot,
         source=origin.id if origin else None,
-        # A snapshot with a claim exists only until that claim has been copied from it.
-        delivered=order.snapshot and not order.claim,
+        owner=request.owner,
+        delivered=request.snapshot and not request.owner,
     )
-    if size > room.largest:
-        raise NoRoom(f"The {volume.noun} needs {human_size(size)}, and {status.shortage(pool)}")
-    return volume
+
+
+def require_room(volume: Volume, pool: str, status: PoolStatus) -> None:
+    if volume.size > status.capacity.largest:
+        size = human_size(volume.size)
+        raise NoRoom(f"The {volume.noun} needs {size}, and {status.shortage(pool)}")
 
 
 def inherit(volume: Volume, origin: Volume) -> Volume:
@@ -98,16 +82,16 @@ def inherit(volume: Volume, origin: Volume) -> Volume:
     return replace(volume, contents=contents, outgrown=outgrown, created=time.time_ns())
 
 
-def admit_growth(
+def expanded_size(
     volume: Volume, size: int, limit: int | None, pool: str, status: PoolStatus
 ) -> int:
     """The size that the volume will get."""
-    size = round_up(_grown(volume, size, status.room), status.room.unit)
+    size = round_up(_grown(volume, size, status.capacity), status.capacity.unit)
     if limit and size > limit:
         raise Invalid(
             f"Pool {pool} would make this volume {size} bytes, past its limit of {limit}."
         )
-    if (more := size - volume.charge) > status.room.free:
+    if (more := size - volume.charge) > status.capacity.free:
         raise OutOfRange(
             f"Growing to {human_size(size)} needs {human_size(more)} more, "
             f"and {status.shortage(pool)}"
@@ -115,24 +99,24 @@ def admit_growth(
     return size
 
 
-def if_compatible(volume: Volume, order: CreateRequest) -> Volume:
-    """What a repeated order gets."""
+def if_compatible(volume: Volume, request: CreateRequest) -> Volume:
+    """The existing volume, if it is what a repeated request asks for."""
     exists = f"The {volume.noun} {volume.name} exists"
-    if volume.snapshot != order.snapshot:
+    if volume.snapshot != request.snapshot:
         raise Conflict(f"{exists}, and volumes and snapshots can't share a name.")
-    if volume.source != (str(order.source.handle) if order.source else None):
+    if volume.source != (str(request.source.handle) if request.source else None):
         raise Conflict(f"{exists}, made from {volume.source or 'no source'}.")
     if volume.snapshot:
         return volume
-    inherited = volume.source and volume.filesystem and order.filesystem
-    if volume.filesystem != order.filesystem and not inherited:
+    inherited = volume.source and volume.filesystem and request.filesystem
+    if volume.filesystem != request.filesystem and not inherited:
         raise Conflict(f"{exists}, as {volume.filesystem or 'raw block'}.")
-    if not order.size <= volume.size <= (order.limit or volume.size):
+    if not request.size <= volume.size <= (request.limit or volume.size):
         raise Conflict(f"{exists}, with a size of {human_size(volume.size)}.")
     return volume
 
 
-def _grown(volume: Volume, wanted: int, room: PoolCapacity) -> int:
-    if wanted > volume.size and volume.filesystem == "btrfs" and room.block_devices:
-        wanted = max(wanted, MIN_GROWN_BTRFS)
+def _grown(volume: Volume, wanted: int, capacity: PoolCapacity) -> int:
+    if wanted > volume.size and volume.filesystem and capacity.block_devices:
+        wanted = max(wanted, FILESYSTEMS[volume.filesystem].min_grown_bytes)
     return max(wanted, volume.charge)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from pathlib import Path
 
 import msgspec
 
@@ -53,9 +54,9 @@ class Seconds(float, Setting):
         return cls(text)
 
 
-class Directory(str, Setting):
+class AbsolutePath(str, Setting):
     @classmethod
-    def parse(cls, text: str) -> "Directory":
+    def parse(cls, text: str) -> "AbsolutePath":
         path = "/" + os.path.normpath(text).lstrip("/")
         if not text.startswith("/") or path == "/" or not text.isprintable():
             raise Invalid(f"{text!r} won't do. Give an absolute path, like /var/lib/moorage/fast.")
@@ -129,12 +130,16 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
     @property
     def location(self) -> str:
-        """Where the pool keeps its data. It is the same pool for as long as this stays the same."""
+        """Words for where the pool's data is. It is the same pool while they stay the same."""
         raise NotImplementedError
+
+    def contains(self, path: Path) -> bool:
+        """Whether the path is inside the pool's own directory."""
+        return False
 
     @property
     def layout(self) -> str:
-        """How it keeps its data. This can't change while it holds any."""
+        """The way that the pool keeps its data, which can't change while it holds any."""
         return self.type
 
     @property
@@ -156,7 +161,7 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class SizedSpec(PoolSpec, frozen=True, kw_only=True):
-    """For the kinds that cut volumes of any size from their storage."""
+    """The settings of the kinds that cut volumes of any size from their storage."""
 
     size: Size | None = None
     overcommit: Overcommit | None = None
@@ -171,5 +176,5 @@ class SizedSpec(PoolSpec, frozen=True, kw_only=True):
 
 
 def _parse_size(text: str) -> int:
-    """Also takes `20 Gi` and `20GiB`, which can only mean one thing."""
+    """A quantity in bytes. `20 Gi` and `20GiB` are taken too, as they can mean only one thing."""
     return parse_size(re.sub(r"^([0-9.]+)\s*(?:([KMGTPE]i)B|([A-Za-z]+))$", r"\1\2\3", text))

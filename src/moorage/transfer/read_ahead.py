@@ -14,7 +14,7 @@ _Item = TypeVar("_Item")
 
 
 def buffers(size: int) -> Iterator[memoryview]:
-    """Page-aligned, as direct IO needs, and enough that none is reused while `ahead` holds it."""
+    """Page-aligned buffers for direct IO, enough that none is reused while `ahead` holds it."""
     return itertools.cycle([memoryview(mmap.mmap(-1, size)) for _ in range(_DEPTH + 2)])
 
 

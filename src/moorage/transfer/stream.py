@@ -9,21 +9,22 @@ import itertools
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from zlib_ng.zlib_ng import crc32  # the same sum as zlib's, several times as fast
 
 from moorage.host import direct_io
 from moorage.host.files import opened
+from moorage.pools.record import Mark
 from moorage.transfer import read_ahead
 from moorage.util.errors import OutOfRange
-from moorage.util.quantity import MAX_BYTES, KiB, MiB
+from moorage.util.quantity import KiB, MiB
 
 CHUNK_BYTES = 2 * MiB
-MAX_DEPTH = 256
+MAX_DEPTH = 2048  # the most that a path of PATH_MAX bytes can name
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 # Zeros are left out in runs of this many. A tree's are finer, since filled holes cost quota.
@@ -33,11 +34,9 @@ _LOCAL_ATTRIBUTES = ("security.selinux", "btrfs.", "trusted.SGI_")
 # The nanoseconds that msgpack can hold: the years 1677 to 2554. btrfs allows any.
 _MIN_TIME, _MAX_TIME = -(2**63), 2**64 - 1
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
-
 
 class Entry(msgspec.Struct, frozen=True, tag=True, array_like=True):
-    """A file's data, or a directory's entries and a Leave, come next. The root is named `.`."""
+    """A name in a tree, whose root is `.`. Its data, or its entries and a Leave, come next."""
 
     name: bytes
     mode: int
@@ -52,19 +51,12 @@ class Entry(msgspec.Struct, frozen=True, tag=True, array_like=True):
 
 
 class Leave(msgspec.Struct, frozen=True, tag=True, array_like=True):
-    pass
-
-
-class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
-    """All before this offset of this entry has been streamed, and has this checksum."""
-
-    entry: _Count = 0
-    offset: _Count = 0
-    checksum: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
-    done: _Count = 0  # bytes, for showing progress
+    """The end of a directory."""
 
 
 class Data(NamedTuple):
+    """A run of bytes in an image, or in the last entry."""
+
     offset: int
     content: memoryview  # valid only for the next few pieces
 
@@ -73,44 +65,68 @@ class Data(NamedTuple):
 
 
 Piece = Entry | Leave | Mark | Data
+# Offered the last entry's open file. Returns True if it has shared its blocks, so none are read.
+Reflink = Callable[[int], bool]
 
 
 class Reader:
+    """Reads an image or a tree once, from a mark on. Nothing may be changing it."""
+
     def __init__(self, since: Mark) -> None:
         self._since = self._mark = since
         self._buffers = read_ahead.buffers(CHUNK_BYTES)
         self._numbers = itertools.count(1)
         self._links: dict[tuple[int, int], tuple[bytes, ...]] = {}
 
-    def image(self, path: Path, size: int) -> Iterator[Piece]:
+    def image(self, path: Path, size: int, *, dense: bool = False) -> Generator[Piece, None, None]:
+        """The image's pieces. With `dense`, they include its zeros."""
         with direct_io.uncached(path, os.O_RDONLY) as fd:
-            yield from self._data(fd, size, _IMAGE_GRAIN)
+            yield from self._data(fd, size, None if dense else _IMAGE_GRAIN)
 
-    def tree(self, root: Path) -> Iterator[Piece]:
-        """Nothing may be changing it. Entries before the mark are repeated, without their data."""
-        with opened(root, DIRECTORY) as fd:
-            yield from self._visit(fd, b".", ())
+    def tree(self, root: Path, reflink: Reflink = lambda fd: False) -> Generator[Piece, None, None]:
+        """The tree's pieces. Entries before the mark are repeated, without their data."""
+        path: list[bytes] = []  # of the directory that is being read, from the root's `.`
+        levels = [(os.open(root, DIRECTORY), iter([b"."]))]
+        try:
+            while levels:
+                parent, names = levels[-1]
+                if (name := next(names, None)) is None:
+                    os.close(levels.pop()[0])
+                    if path:
+                        path.pop()
+                        yield Leave()
+                    continue
+                at = within(parent, name)
+                if (yield from self._visit(at, name, (*path, name)[1:], reflink)):
+                    if len(path) > MAX_DEPTH:
+                        raise OutOfRange(
+                            f"Its directories are nested past the limit of {MAX_DEPTH}."
+                        )
+                    fd = os.open(at, DIRECTORY | os.O_NOATIME)
+                    levels.append((fd, _sorted_names(fd)))
+                    path.append(name)
+        finally:
+            for fd, _ in levels:
+                os.close(fd)
         yield self._mark
 
-    def _visit(self, parent: int, name: bytes, path: tuple[bytes, ...]) -> Iterator[Piece]:
-        entry, number = self._describe(within(parent, name), name, path), next(self._numbers)
+    def _visit(
+        self, at: bytes, name: bytes, path: tuple[bytes, ...], reflink: Reflink
+    ) -> Generator[Piece, None, bool]:
+        """Yield one entry with its data, and return whether it is a directory."""
+        entry, number = self._describe(at, name, path), next(self._numbers)
         yield entry
         if number > self._since.entry:
             # Without its times, which some filesystems round.
             plain = msgspec.msgpack.encode((path, msgspec.structs.replace(entry, times=(0, 0))))
             self._mark = Mark(number, 0, crc32(plain, self._mark.checksum), self._mark.done)
         yield self._mark
-        if stat.S_ISDIR(entry.mode):
-            if len(path) > MAX_DEPTH:
-                raise OutOfRange(f"Its directories are nested past the limit of {MAX_DEPTH}.")
-            with opened(within(parent, name), DIRECTORY | os.O_NOATIME) as fd:
-                for child in sorted(map(os.fsencode, os.listdir(fd))):
-                    yield from self._visit(fd, child, (*path, child))
-            yield Leave()
-        elif entry.size and not entry.same_as and number >= self._since.entry:
-            with opened(within(parent, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NOATIME) as fd:
-                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)  # so that the disk is read
-                yield from self._data(fd, entry.size, _TREE_GRAIN)
+        if entry.size and not entry.same_as and number >= self._since.entry:
+            with opened(at, os.O_RDONLY | os.O_NOFOLLOW | os.O_NOATIME) as fd:
+                if not reflink(fd):
+                    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)  # so that the disk is read
+                    yield from self._data(fd, entry.size, _TREE_GRAIN)
+        return stat.S_ISDIR(entry.mode)
 
     def _describe(self, at: bytes, name: bytes, path: tuple[bytes, ...]) -> Entry:
         status = os.lstat(at)
@@ -130,17 +146,18 @@ class Reader:
             times=(_clamped(status.st_atime_ns), _clamped(status.st_mtime_ns)),
         )
 
-    def _data(self, fd: int, size: int, grain: int) -> Iterator[Piece]:
+    def _data(self, fd: int, size: int, grain: int | None) -> Iterator[Piece]:
         entry, offset, checksum, done = msgspec.structs.astuple(self._mark)
         done -= offset
         while offset < size:
-            if (start := direct_io.next_data(fd, offset, size)) < size:
+            if (start := direct_io.next_data(fd, offset, size) if grain else offset) < size:
                 # Chunks lie on a fixed grid, so that runs are cut alike whatever the holes.
                 start -= start % CHUNK_BYTES
                 chunk = next(self._buffers)[: min(CHUNK_BYTES, size - start)]
                 if os.preadv(fd, [chunk], start) != len(chunk):
                     raise OSError(errno.EIO, f"The data ends before byte {start + len(chunk)}")
-                for first, last in direct_io.nonzero_runs(chunk, grain):
+                runs = direct_io.nonzero_runs(chunk, grain) if grain else [(0, len(chunk))]
+                for first, last in runs:
                     run = Data(start + first, chunk[first:last])
                     checksum = run.added_to(checksum)
                     yield run
@@ -153,6 +170,10 @@ class Reader:
 def within(directory: int, name: bytes) -> bytes:
     """A path to a name in an open directory, for the calls that take no descriptor."""
     return b"/proc/self/fd/%d/%s" % (directory, name)
+
+
+def _sorted_names(directory: int) -> Iterator[bytes]:
+    yield from sorted(map(os.fsencode, os.listdir(directory)))
 
 
 def _clamped(time: int) -> int:

@@ -1,4 +1,4 @@
-"""The conversation between two agents.
+"""The protocol between two agents.
 
 caller:  Hello, in the clear, so that the other knows whose certificate to demand
 both:    TLS
@@ -15,9 +15,9 @@ from typing import TypeVar
 import msgspec
 
 from moorage.api.parameters import MIN_FILESYSTEM_BYTES
-from moorage.pools.record import Resume, Volume
+from moorage.pools.record import Mark, Resume, Volume
 from moorage.transfer import read_ahead
-from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave, Mark
+from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave
 from moorage.util import errors
 from moorage.util.quantity import MAX_BYTES, KiB, human_size
 from moorage.util.text import shorten
@@ -77,7 +77,7 @@ _Expected = TypeVar("_Expected")
 
 
 class Link:
-    """Blocking. Raises OSError when the connection fails, and the peer's error when it refuses."""
+    """A blocking connection. Its failure is an OSError, and a Refusal is raised as its error."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection

@@ -7,15 +7,16 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.host import direct_io, syscalls
+from moorage.host import direct_io, files
 from moorage.host.files import opened
-from moorage.transfer.stream import DIRECTORY, MAX_DEPTH, Data, Entry, Leave, Mark, within
+from moorage.pools.record import Mark
+from moorage.transfer.stream import DIRECTORY, MAX_DEPTH, Data, Entry, Leave, within
 from moorage.util.errors import Invalid
 from moorage.util.quantity import MAX_BYTES
 
 
 class ImageWriter:
-    """The target must read as zeros wherever the stream hasn't been."""
+    """Writes an image, which must already read as zeros wherever the stream leaves a gap."""
 
     def __init__(self, fd: int, size: int, since: Mark) -> None:
         self._fd, self._size, self._checksum = fd, size, since.checksum
@@ -29,12 +30,9 @@ class ImageWriter:
     def contradicts(self, mark: Mark) -> bool:
         return self._checksum != mark.checksum
 
-    def sync(self) -> None:
-        os.fsync(self._fd)
-
 
 class TreeWriter:
-    """Each step can be repeated. Every name is one part, in a directory that was opened here."""
+    """Writes a tree, repeatably. Every name is one part, in a directory that was opened here."""
 
     def __init__(self, root: int) -> None:
         self._root = root
@@ -65,11 +63,11 @@ class TreeWriter:
             raise Invalid("The source sent a tree's pieces out of order.")
 
     def contradicts(self, mark: Mark) -> bool:
-        """Only reading a tree back can tell, since its checksum covers its entries too."""
+        """Always False: only reading a tree back can tell, as its checksum covers its entries."""
         return False
 
-    def sync(self) -> None:
-        syscalls.syncfs(self._root)
+    def reflink(self, source: int) -> bool:
+        return self._file is not None and files.try_reflink(source, self._file[0])
 
     def close(self) -> None:
         for fd, _ in filter(None, (self._file, *self._directories)):

@@ -1,6 +1,7 @@
 """Errors that users read. Each message is a full sentence: the cause, then the fix."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -38,6 +39,10 @@ class Busy(MoorageError):
 
 class Unavailable(MoorageError):
     """A pool or a service can't be reached at the moment."""
+
+
+def is_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def choices(given: str, valid: Iterable[str]) -> str:

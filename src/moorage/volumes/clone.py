@@ -1,47 +1,95 @@
-"""Gives a new volume or snapshot its source's contents, as they were at one instant."""
+"""Creates a snapshot, a restore or a clone from a source on this node."""
 
 from msgspec.structs import replace
 
-from moorage.api.parameters import MIN_FILESYSTEM_BYTES
-from moorage.host import block, btrfs_id, direct_io, files, trees
+from moorage.host import block, files
+from moorage.host.filesystems import FILESYSTEMS
 from moorage.pools import sizing
 from moorage.pools.backend import Backend
+from moorage.pools.executor import Queue
+from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
-from moorage.volumes.point_in_time import PointInTime
+from moorage.pools.sizing import CreateRequest
+from moorage.transfer.copy import copy_locally
+from moorage.util.errors import Invalid
+from moorage.volumes.create import Creation, create, target_for
+from moorage.volumes.lifecycle import NewVolume
+from moorage.volumes.locks import Release
+from moorage.volumes.manager import VolumeManager
+from moorage.volumes.point_in_time import PointInTime, contents_of, source_record
 
 
-def by_branching(source: PointInTime, backend: Backend, begun: Volume) -> Volume:
-    volume = sizing.inherit(begun, source.origin)
-    backend.branch(source.origin, begun, source.freeze())
-    source.release_source()
-    return made_mountable(backend, source.origin, volume)
+async def create_clone(volumes: VolumeManager, pool: str, request: CreateRequest) -> Volume:
+    return await create(volumes, target_for(volumes, pool, request), request, _fill)
 
 
-def by_transfer(source: PointInTime, backend: Backend, begun: Volume) -> Volume:
-    origin, volume = source.origin, sizing.inherit(begun, source.origin)
-    destination = backend.contents(volume)
-    source.progress.total = volume.size
-    with source.reading(may_freeze=True) as (path, watch):
-        if backend.holds_directories:
-            trees.copy(path, destination, watch)
-        else:
-            onto_zeros = not backend.zero_before_use
-            direct_io.copy(path, destination, origin.size, watch, onto_zeros=onto_zeros)
-    if backend.zero_before_use:
-        direct_io.zero(destination, origin.size, volume.size, source.progress)
-    files.sync(destination)
-    return made_mountable(backend, origin, volume)
+async def create_snapshot(volumes: VolumeManager, request: CreateRequest) -> Volume:
+    """Snapshot a volume into its own pool. A repeat finds it even once the volume is gone."""
+    assert request.source
+    for earlier in volumes.pools.finished(snapshots=True):
+        if earlier.name == request.name:
+            return sizing.if_compatible(earlier, request)
+    target = volumes.locate(request.source)
+    target.pool.backend.check_snapshot()
+    return await create(volumes, target, request, _fill)
 
 
-def made_mountable(backend: Backend, origin: Volume, volume: Volume) -> Volume:
-    unformatted = not volume.filesystem or volume.contents != "formatted"
-    if volume.snapshot or backend.holds_directories or unformatted:
+def require_alike(source_pool: str, is_tree: bool, target: Pool) -> None:
+    if is_tree == target.status.capacity.block_devices:
+        kinds = ("directories", "block devices")
+        theirs, ours = kinds if is_tree else reversed(kinds)
+        raise Invalid(
+            f"The source is in {source_pool}, which holds {theirs}, and pool "
+            f"{target.spec.name} holds {ours}. Use a class whose pool holds {theirs}."
+        )
+
+
+def make_mountable(backend: Backend, origin: Volume, volume: Volume) -> Volume:
+    """Let a copy be mounted beside its source. Returns its record, with the filesystem found."""
+    filesystem = backend.filesystem_of(volume)
+    if volume.snapshot or volume.contents != "formatted" or not filesystem:
         return volume
     if not origin.filesystem:
-        found = block.signature(backend.contents(volume))
-        if found not in MIN_FILESYSTEM_BYTES:
+        filesystem = FILESYSTEMS.get(block.signature(backend.contents(volume)) or "")
+        if not filesystem:
             return volume  # it won't mount, and stage will say so
-        volume = replace(volume, filesystem=found)
-    if volume.filesystem == "btrfs":
-        btrfs_id.renew(backend.contents(volume))
-    return volume
+    filesystem.renew_id(backend.contents(volume))
+    return replace(volume, filesystem=filesystem.name)
+
+
+async def _fill(creation: Creation) -> Volume:
+    new, source = creation.new, creation.new.request.source
+    assert source
+    holder, target = creation.volumes.locate(source), new.pool
+    pool, locked = holder.pool, (holder, source.handle.name)
+    require_alike(f"pool {pool.spec.name}", not pool.status.capacity.block_devices, target)
+
+    def begin(_: Release) -> None:
+        prepare = pool.backend.prepare_clone if pool is target else None
+        new.begin(source_record(pool, source), prepare)
+
+    def fill(release: Release) -> Volume:
+        origin = source_record(pool, source)  # again, as it may have been formatted since
+        volume = sizing.inherit(new.record, origin)
+        if new.clone:
+            new.take_clone(pool.frozen(origin))
+            release()
+        else:
+            _copy(PointInTime(pool, origin, reader, creation.progress, release), new)
+        return new.finish(make_mountable(target.backend, origin, volume))
+
+    with creation.volumes.locks.reading(source.handle.name, new.request.name) as reader:
+        await creation.step(begin, source=locked)
+        return await creation.step(fill, Queue.CLONE if new.clone else Queue.COPY, locked)
+
+
+def _copy(source: PointInTime, new: NewVolume) -> None:
+    target = contents_of(new.pool, new.record)
+    zeroing = new.pool.backend.prepare_zeroing(new.record)
+    with source.reading() as (_, contents, watch):
+        source.progress.total = contents.size if contents.tree else target.size
+        copy_locally(contents, target, watch, dense=zeroing is not None)
+    # Only now, since the source may have been frozen.
+    if zeroing:
+        zeroing(contents.size, source.progress)
+    files.sync(target.path)

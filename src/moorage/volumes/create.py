@@ -1,145 +1,114 @@
-"""Makes a volume or a snapshot: charges for it, fills it, and only then marks it ready."""
+"""Creates a volume or a snapshot: charges for it, fills it, and only then marks it ready."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
-from moorage.host import direct_io
 from moorage.pools import sizing
-from moorage.pools.executor import PoolExecutor
-from moorage.pools.pool import is_full
+from moorage.pools.executor import PoolExecutor, Queue
+from moorage.pools.progress import Progress
 from moorage.pools.record import Volume
-from moorage.pools.sizing import ContentSource, CreateRequest
-from moorage.util.aio import KeyedLocks
-from moorage.util.errors import Busy, Invalid, NoRoom
-from moorage.volumes import clone
-from moorage.volumes.operations import Progress
-from moorage.volumes.point_in_time import PointInTime
+from moorage.pools.sizing import CreateRequest
+from moorage.util.errors import Busy, Conflict, NoRoom, is_full
+from moorage.volumes.lifecycle import NewVolume
+from moorage.volumes.locks import SOURCE_TIMEOUT_SECONDS, Release
+from moorage.volumes.manager import VolumeManager
 
-_SOURCE_TIMEOUT_SECONDS = 120
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class LocatedSource:
-    """An order's source, where it was found."""
+class Creation:
+    """The operation that makes one volume or snapshot."""
 
-    source: ContentSource
-    executor: PoolExecutor
-    locks: KeyedLocks
+    volumes: VolumeManager
+    target: PoolExecutor
+    new: NewVolume
+    progress: Progress
 
-    @contextlib.asynccontextmanager
-    async def locked(self) -> AsyncIterator[Volume]:
-        handle = self.source.handle
-        async with self.locks.hold(handle.name, _SOURCE_TIMEOUT_SECONDS) as acquired:
-            volume = self.executor.pool.existing(handle, snapshot=self.source.snapshot)
-            if not acquired or volume.growing_to:
-                raise Busy(f"An earlier operation on {handle.name} is still running.")
-            yield volume
+    async def step(
+        self,
+        work: Callable[[Release], _Result],
+        queue: Queue | None = None,
+        source: tuple[PoolExecutor, str] | None = None,
+    ) -> _Result:
+        """Run work on a thread, as slow work if it names a queue, and with its source locked."""
 
+        def guarded(release: Release) -> _Result:
+            with self.new.aborted_on_failure():
+                self.progress(self.progress.done)  # it may have been stopped while it waited
+                return work(release)
 
-async def make(
-    order: CreateRequest,
-    target: PoolExecutor,
-    find_origin: Callable[[ContentSource], LocatedSource],
-    progress: Progress,
-) -> Volume:
-    await target.removed(order.name)
-    if earlier := target.pool.record(order.name):
-        return repeated(earlier, order)
-    try:
-        if order.source:
-            return await _make_copy(order, target, find_origin(order.source), progress)
-        return await _make_empty(order, target, progress)
-    except Exception as error:
-        await target.removed(order.name)
-        if is_full(error):
-            raise NoRoom(f"The storage under pool {target.spec.name} is full.") from error
-        raise
-
-
-def repeated(earlier: Volume, order: CreateRequest) -> Volume:
-    if earlier.state != "ready":
-        raise Busy(f"What an earlier {order.name} held is still being wiped.")
-    return sizing.if_compatible(earlier, order)
-
-
-async def _make_empty(order: CreateRequest, target: PoolExecutor, progress: Progress) -> Volume:
-    volume = await target.run(lambda pool: pool.begin(order, None, allocate=True))
-
-    def zero() -> None:
-        target.pool.require_unfinished(volume)
-        progress.total = volume.size
-        direct_io.zero(target.pool.backend.contents(volume), 0, volume.size, progress)
-
-    async with _abandoned_on_failure(target, volume):
-        if target.pool.backend.zero_before_use:
-            async with target.copies, target.kept_open(progress):
-                await target.run_slowly(zero)
-    return await target.run(lambda pool: pool.finish(volume, volume))
-
-
-async def _make_copy(
-    order: CreateRequest, target: PoolExecutor, origin: LocatedSource, progress: Progress
-) -> Volume:
-    _check_possible(order, origin.executor, target)
-    branching = origin.executor is target and target.pool.backend.branches
-    async with origin.locked() as source:
-        volume = await target.run(lambda pool: pool.begin(order, source, allocate=not branching))
-    loop, fixed = asyncio.get_running_loop(), asyncio.Event()
-
-    def fill() -> Volume:
-        def release_source() -> None:
-            loop.call_soon_threadsafe(fixed.set)
-
-        try:
-            progress(0)
-            target.pool.require_unfinished(volume)
-            copy = clone.by_branching if branching else clone.by_transfer
-            return copy(
-                PointInTime(origin.executor.pool, source, progress, release_source),
-                target.pool.backend,
-                volume,
+        with self.new.aborted_on_failure():  # if a lock can't be had
+            return await self.volumes.locks.run(
+                guarded,
+                [self.target, source[0]] if source else [self.target],
+                volume=source[1] if source else None,
+                timeout=SOURCE_TIMEOUT_SECONDS,
+                queue=queue,
+                progress=self.progress if queue else None,
             )
-        finally:
-            release_source()
-
-    async with (
-        _abandoned_on_failure(target, volume),
-        target.branches if branching else target.copies,
-        contextlib.AsyncExitStack() as pools,
-    ):
-        # Read again, because it may have been formatted while we waited for a turn.
-        async with origin.locked() as source:
-            # Only now, or whoever has the lock might wait for a reopening that waits for us.
-            for executor in (target, origin.executor):
-                await pools.enter_async_context(executor.kept_open(progress))
-            filling = asyncio.ensure_future(target.run_slowly(fill))
-            await fixed.wait()
-        filled = await filling
-    return await target.run(lambda pool: pool.finish(volume, filled))
 
 
-def _check_possible(order: CreateRequest, source: PoolExecutor, target: PoolExecutor) -> None:
-    if order.snapshot and (reason := source.pool.backend.no_snapshots):
-        raise Invalid(f"Pool {source.spec.name} takes no snapshots: {reason}")
-    require_alike(f"pool {source.spec.name}", source.pool.backend.holds_directories, target)
+async def create_empty(volumes: VolumeManager, pool: str, request: CreateRequest) -> Volume:
+    return await create(volumes, target_for(volumes, pool, request), request, _fill_with_zeros)
 
 
-def require_alike(source_pool: str, holds_directories: bool, target: PoolExecutor) -> None:
-    if holds_directories != target.pool.backend.holds_directories:
-        kinds = ("directories", "block devices")
-        theirs, ours = kinds if holds_directories else reversed(kinds)
-        raise Invalid(
-            f"The source is in {source_pool}, which holds {theirs}, and pool "
-            f"{target.spec.name} holds {ours}. Use a class whose pool holds {theirs}."
-        )
+def target_for(volumes: VolumeManager, pool: str, request: CreateRequest) -> PoolExecutor:
+    executor = volumes.pools.named(pool)
+    # Another node can take the volume, unless this pool may have made it already.
+    if not executor.pool.status.healthy and request.name not in executor.pool:
+        raise NoRoom(f"Pool {pool} is unhealthy. {executor.pool.status.message}")
+    return executor
 
 
-@contextlib.asynccontextmanager
-async def _abandoned_on_failure(target: PoolExecutor, volume: Volume) -> AsyncIterator[None]:
-    try:
-        yield
-    except Exception as error:
-        target.pool.abandon(volume, error, written=volume.source is not None)
-        raise
+async def create(
+    volumes: VolumeManager,
+    target: PoolExecutor,
+    request: CreateRequest,
+    fill: Callable[[Creation], Awaitable[Volume]],
+    *,
+    resumable: bool = False,
+    timeout: float | None = None,
+) -> Volume:
+    """Have `fill` make the volume, or join the operation that is making it, or find it made."""
+    name = request.name
+
+    async def operation(progress: Progress) -> Volume:
+        for pool in volumes.pools.pools:
+            if name in pool and pool is not target.pool:
+                raise Conflict(f"Volume {name} exists, in pool {pool.spec.name}.")
+        await volumes.remover.wait(target, name)
+        earlier = target.pool.record(name)
+        if earlier and earlier.state == "ready":
+            return sizing.if_compatible(earlier, request)
+        if earlier and not (resumable and earlier.resume):
+            raise Busy(f"What an earlier {name} held is still being wiped.")
+        try:
+            new = NewVolume(target.pool, request, earlier)
+            return await fill(Creation(volumes, target, new, progress))
+        except Exception as error:
+            await volumes.remover.wait(target, name)
+            if is_full(error):
+                raise NoRoom(f"The storage under pool {target.pool.spec.name} is full.") from error
+            raise
+
+    return await volumes.operations.run(name, (request, target), operation, timeout)
+
+
+async def _fill_with_zeros(creation: Creation) -> Volume:
+    new, progress = creation.new, creation.progress
+
+    def allocate(_: Release) -> Volume:
+        new.begin()
+        volume = new.record
+        return volume if new.pool.backend.prepare_zeroing(volume) else new.finish(volume)
+
+    def zero(_: Release) -> Volume:
+        if zeroing := new.pool.backend.prepare_zeroing(new.record):
+            progress.total = new.record.size
+            zeroing(0, progress)
+        return new.finish(new.record)
+
+    volume = await creation.step(allocate)
+    return volume if volume.state == "ready" else await creation.step(zero, Queue.COPY)

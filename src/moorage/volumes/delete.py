@@ -1,24 +1,41 @@
-"""Zeroes a deleted volume where its pool needs that, and then removes it."""
+"""Deletes a volume or a snapshot: marks its record, and leaves the rest to `removal`."""
 
-from msgspec.structs import replace
+import contextlib
 
-from moorage.host import block, direct_io
 from moorage.pools.pool import Pool
-from moorage.pools.record import Volume
-from moorage.util.quantity import GiB
-from moorage.volumes.operations import Progress
+from moorage.pools.record import Handle
+from moorage.util.errors import NotFound, WrongState
+from moorage.volumes import lifecycle
+from moorage.volumes.manager import VolumeManager
+from moorage.volumes.stage import Mounter
 
-# The most that a restart has to zero again.
-_CHECKPOINT_BYTES = 16 * GiB
 
+async def delete(
+    volumes: VolumeManager, volume_id: str, *, snapshot: bool = False, if_delivered: bool = True
+) -> None:
+    """Delete it, or succeed because its pool says that it is gone."""
+    try:
+        handle = Handle.parse(volume_id)
+    except NotFound:
+        return
 
-def wipe_and_remove(pool: Pool, volume: Volume, progress: Progress) -> None:
-    backend = pool.backend
-    if backend.zero_after_use and volume.wiped < volume.charge and not backend.is_gone(volume):
-        device = backend.contents(volume)
-        size = block.size_of(device)  # a growth that was cut short may have left it any size
-        for start in range(volume.wiped, size, _CHECKPOINT_BYTES):
-            if start > volume.wiped:
-                volume = pool.save(replace(volume, wiped=start))
-            direct_io.zero(device, start, min(start + _CHECKPOINT_BYTES, size), progress)
-    pool.remove(volume)
+    def mark(pool: Pool) -> None:
+        if (unfinished := pool.record(handle.name)) and unfinished.resume and not snapshot:
+            lifecycle.abort(pool, unfinished)
+        with contextlib.suppress(NotFound):
+            volume = pool.existing(handle, snapshot=snapshot)
+            if reader := volumes.locks.reader_of(handle.name):
+                raise WrongState(
+                    f"The {volume.noun} {volume.name} can be deleted once it has been copied "
+                    f"to {reader}."
+                )
+            if volume.delivered and not if_delivered:
+                raise WrongState(f"Volume {volume.name} was delivered, so it may hold data.")
+            if not snapshot:
+                Mounter(pool, volume).release()
+            lifecycle.mark_deleting(pool, volume)
+
+    executor = volumes.pools.holding(handle)
+    await volumes.operations.stop(handle.name, f"{handle.name} was deleted meanwhile.")
+    await volumes.change(handle, mark)
+    await volumes.remover.wait(executor, handle.name)

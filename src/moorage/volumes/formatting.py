@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.host import block, filesystems, mkfs, mounts
+from moorage.host import block, mkfs, mounts, syscalls
 from moorage.host.files import opened
+from moorage.host.filesystems import Filesystem
 from moorage.host.mount_options import READ_ONLY, MountOptions
 from moorage.host.mount_table import MountTable
 from moorage.pools.pool import Pool
@@ -19,10 +20,11 @@ log = logging.getLogger(__name__)
 
 
 def prepare(pool: Pool, volume: Volume, source: Path) -> None:
-    """The record decides, never a probe: a damaged filesystem can look like none at all."""
-    filesystem = None if source.is_dir() else volume.filesystem
+    """Mark a volume as delivered, and format or grow its filesystem if it needs that."""
+    filesystem = pool.backend.filesystem_of(volume)
+    # The record decides, never a probe: a damaged filesystem can look like none at all.
     if filesystem and volume.contents != "formatted":
-        _format(pool, volume, source, filesystem)
+        _format(pool, volume, source, filesystem.name)
         return
     if not volume.delivered:
         volume = pool.save(replace(volume, delivered=True))
@@ -30,19 +32,20 @@ def prepare(pool: Pool, volume: Volume, source: Path) -> None:
         pool.save(replace(volume, outgrown=False))
 
 
-def mount_options(volume: Volume, given: MountOptions) -> MountOptions:
-    if volume.filesystem == "xfs" and volume.source:  # it has its source's UUID
-        return MountOptions(given.attributes, (*given.filesystem, "nouuid"))
-    return given
+def mount_options(volume: Volume, filesystem: Filesystem, given: MountOptions) -> MountOptions:
+    more = filesystem.copy_mount_options if volume.source else ()
+    return MountOptions(given.attributes, (*given.filesystem, *more))
 
 
 def grow_mounted(pool: Pool, volume: Volume, device: Path) -> None:
-    if not volume.filesystem or not volume.outgrown:
+    filesystem = pool.backend.filesystem_of(volume)
+    if not filesystem or not volume.outgrown:
         return
     roots = [m for m in MountTable.read().roots_of(device) if not m.attributes & READ_ONLY]
-    if not roots or not filesystems.grows_while_mounted(volume.filesystem):
+    if not roots or not filesystem.grows_while_mounted:
         reason = (
-            "the kernel grows a mounted ext4 only with CAP_SYS_RESOURCE, which Moorage lacks here"
+            f"the kernel grows a mounted {filesystem.name} only with CAP_SYS_RESOURCE, "
+            "which Moorage lacks here"
             if roots
             else "it is mounted read-only"
         )
@@ -57,10 +60,8 @@ def grow_mounted(pool: Pool, volume: Volume, device: Path) -> None:
                 "`fsfreeze`. It grows once it has been thawed."
             )
     with opened(roots[0].point, os.O_RDONLY | os.O_DIRECTORY) as root:
-        filesystems.grow(root, volume.filesystem, block.size_of(device))
-    if volume.filesystem == "xfs":
-        # A freeze writes the new size in place. While only the log has it, a second growth and
-        # a crash can leave a log that the kernel refuses to replay, and so no way to mount.
+        _grow(filesystem, root, device)
+    if filesystem.freeze_after_growth:
         with pool.frozen(volume):
             pass
     pool.save(replace(volume, outgrown=False))
@@ -79,22 +80,27 @@ def _format(pool: Pool, volume: Volume, device: Path, filesystem: str) -> None:
     pool.backend.attach(pool.save(replace(volume, contents="formatted")))
 
 
-def _grew_unmounted(volume: Volume, device: Path, filesystem: str) -> bool:
-    """By the kernel wherever it agrees to, because its way is journalled.
+def _grew_unmounted(volume: Volume, device: Path, filesystem: Filesystem) -> bool:
+    """Grow it before it is mounted, by the kernel if that agrees to, since its way is journalled.
 
-    A filesystem that can't grow is still worth mounting, unless resize2fs left it half changed.
+    A filesystem that can't grow is still worth mounting, unless a tool left it half changed.
     """
     try:
-        if filesystems.grows_while_mounted(filesystem):
-            options = mount_options(volume, MountOptions())
-            with mounts.privately(device, filesystem, options) as root:
-                filesystems.grow(root, filesystem, block.size_of(device))
+        if filesystem.grows_while_mounted or not filesystem.grow_unmounted:
+            options = mount_options(volume, filesystem, MountOptions())
+            with mounts.privately(device, filesystem.name, options) as root:
+                _grow(filesystem, root, device)
             return True
-        if block.signature(device) != filesystem:  # e2fsck might try to mend it
+        if block.signature(device) != filesystem.name:  # fsck might try to mend it
             return False
-        filesystems.check_ext4(device, force=True)
+        filesystem.fsck(device, True)
     except (MoorageError, OSError) as error:
         log.warning("The filesystem of volume %s stays at its size. %s", volume.name, error)
         return False
-    filesystems.grow_checked_ext4(device)
+    filesystem.grow_unmounted(device)
     return True
+
+
+def _grow(filesystem: Filesystem, root: int, device: Path) -> None:
+    filesystem.grow(root, block.size_of(device))
+    syscalls.syncfs(root)

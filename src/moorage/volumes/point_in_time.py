@@ -1,75 +1,105 @@
-"""Gives a copy something to read that won't change, however the source's pool can."""
+"""Gives a copy something to read that won't change, in the way that disturbs its source least."""
 
 import contextlib
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-from moorage.host import direct_io
-from moorage.pools import fsfreeze
-from moorage.pools.backend import Freeze
+from moorage.csi.peers import TEMPORARY_PREFIX
+from moorage.host.direct_io import Watcher
+from moorage.pools import fsfreeze, sizing
 from moorage.pools.pool import Pool
-from moorage.pools.record import Volume
-from moorage.pools.sizing import CreateRequest
-from moorage.util.errors import NoRoom, WrongState
-from moorage.volumes.operations import Progress
+from moorage.pools.progress import Progress
+from moorage.pools.record import ClaimName, Owner, Volume
+from moorage.pools.sizing import ContentSource, CreateRequest
+from moorage.transfer.copy import Contents
+from moorage.util.errors import Busy, NoRoom, WrongState
+from moorage.volumes.lifecycle import NewVolume
+from moorage.volumes.locks import Release, SourceReader
 
-_SPARE_SECONDS = 1800
+_FREEZE_BACKOFF_SECONDS = 1800
+
+
+def source_record(pool: Pool, source: ContentSource) -> Volume:
+    """The record of a source whose lock the caller holds."""
+    volume = pool.existing(source.handle, snapshot=source.snapshot)
+    if volume.growing_to:
+        raise Busy(f"An earlier operation on {volume.name} is still running.")
+    return volume
+
+
+def contents_of(pool: Pool, volume: Volume, size: int | None = None) -> Contents:
+    path = pool.backend.contents(volume)
+    usage = pool.backend.usage(volume)
+    return Contents(path, usage.used if usage else size or volume.size, tree=path.is_dir())
 
 
 @dataclass(frozen=True)
 class PointInTime:
-    """It starts with the source's lock held, and calls `let_go` once the source may change."""
+    """A source at one instant. It starts with the source's lock, and releases that when it can."""
 
     pool: Pool
     origin: Volume
+    reader: SourceReader
     progress: Progress
-    release_source: Callable[[], object]
+    release: Release
+    # The claim on another node that the copy is for, and its UID. The temporary snapshot is then
+    # kept, for the copy to resume from, until `node/snapshot_gc.py` sees the claim stop waiting.
+    remote: tuple[ClaimName, str] | None = None
 
     @contextlib.contextmanager
-    def reading(self, *, may_freeze: bool) -> Iterator[tuple[Path, direct_io.Watcher]]:
-        """Something to read that won't change, got by the way that disturbs the source least."""
-        backend, origin = self.pool.backend, self.origin
+    def reading(self) -> Iterator[tuple[Volume, Contents, Watcher]]:
+        """The contents' record, the contents, and the Watcher to read them with."""
+        pool, origin = self.pool, self.origin
         with contextlib.ExitStack() as stack:
-            if origin.snapshot:
-                path = backend.contents(origin)
-            elif backend.views:
-                path = stack.enter_context(backend.view(origin, self.freeze()))
-            elif branch := stack.enter_context(self._temporary_branch()):
-                path = backend.contents(branch)
-            else:
-                yield backend.contents(origin), stack.enter_context(self._held(may_freeze))
+            snapshot, lack = (origin, "") if origin.snapshot else self._temporary_snapshot(stack)
+            if snapshot is None:
+                yield origin, contents_of(pool, origin), stack.enter_context(self._held(lack))
                 return
-            self.release_source()
-            yield path, self.progress
+            self.release()
+            record = snapshot if snapshot.state == "ready" else origin
+            try:
+                yield record, contents_of(pool, snapshot, record.size), self.progress
+            except OSError:
+                pool.backend.explain_read_error(snapshot)
+                raise
 
-    @contextlib.contextmanager
-    def _temporary_branch(self) -> Iterator[Volume | None]:
-        """A snapshot that is charged like any other, and removed because it is never finished."""
-        branch = None
-        if self.pool.backend.branches:
-            order = CreateRequest(f"copying-{uuid.uuid4()}", snapshot=True)
-            with contextlib.suppress(NoRoom):
-                branch = self.pool.begin(order, self.origin, allocate=False)
+    def _temporary_snapshot(self, stack: contextlib.ExitStack) -> tuple[Volume | None, str]:
+        """A snapshot of the source, or else words for what the pool lacks to take one."""
+        pool, origin = self.pool, self.origin
+        claim, key = self.remote or (None, str(uuid.uuid4()))
+        name, owner = TEMPORARY_PREFIX + key, Owner("copy", self.reader.target)
+        if kept := pool.record(name):
+            if (kept.state, kept.source) != ("ready", origin.id):
+                raise Busy(f"An earlier snapshot for {self.reader.target} is still being removed.")
+            self.reader.source = name
+            return kept, ""
+        new = NewVolume(pool, CreateRequest(name, claim=claim, snapshot=True, owner=owner))
         try:
-            if branch:
-                self.pool.backend.branch(self.origin, branch, self.freeze())
-            yield branch
-        finally:
-            if branch:
-                self.pool.abandon(branch, written=True)
+            new.begin(origin, pool.backend.prepare_temporary_snapshot, copy=False)
+        except NoRoom:
+            return None, "no room for a snapshot"
+        if not new.clone:
+            return None, "no way"
+        stack.callback(new.discard)  # which spares one that has been finished
+        new.take_clone(pool.frozen(origin))
+        if new.clone.independent:
+            self.reader.source = name  # so the source is free to be expanded or deleted
+            if self.remote:
+                return new.finish(sizing.inherit(new.record, origin)), ""
+        return new.record, ""
 
     @contextlib.contextmanager
-    def _held(self, may_freeze: bool) -> Iterator[direct_io.Watcher]:
+    def _held(self, lack: str) -> Iterator[Watcher]:
+        """Keep the source itself from changing: by its lock if it is idle, or else by a freeze."""
         backend, origin, pool = self.pool.backend, self.origin, self.pool.spec.name
         seconds = self.pool.spec.freeze_seconds
         if not fsfreeze.in_use(backend, origin):
-            yield self.progress  # its lock keeps it so
+            yield self.progress
             return
-        if not may_freeze or not fsfreeze.can_freeze(backend, origin):
-            lack = "no room for a snapshot" if backend.branches else "no way"
+        # Never frozen for another node: a network can stall for longer than a database can.
+        if self.remote or not fsfreeze.can_freeze(backend, origin):
             raise WrongState(
                 f"Volume {origin.name} is in use, and pool {pool} has {lack} to hold it still for "
                 "a copy. Stop its pods first."
@@ -80,12 +110,13 @@ class PointInTime:
             "thawed. Stop its pods first, or raise the pool's freezeSeconds."
         )
         # The request will be repeated, and must not keep the volume frozen most of the time.
-        if time.monotonic() < self.pool.freeze_backoff.get((origin.name, seconds), 0):
+        backoff, key = self.pool.freeze_backoff, (origin.name, seconds)
+        if time.monotonic() < backoff.get(key, 0):
             raise too_slow
 
         def watch(done: int) -> None:
             if time.monotonic() > deadline:
-                self.pool.freeze_backoff[origin.name, seconds] = time.monotonic() + _SPARE_SECONDS
+                backoff[key] = time.monotonic() + _FREEZE_BACKOFF_SECONDS
                 raise too_slow
             self.progress(done)
 
@@ -98,6 +129,3 @@ class PointInTime:
                     f"Volume {origin.name} was thawed while it was being copied, as by a backup "
                     "hook's `fsfreeze --unfreeze`. That copy is discarded, and it is taken again."
                 )
-
-    def freeze(self) -> Freeze:
-        return self.pool.frozen(self.origin)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from moorage.host import block, filesystems, loop, mounts
+from moorage.host import block, freeze, loop, mounts
+from moorage.host.filesystems import Filesystem
 from moorage.host.mount_options import READ_ONLY, MountOptions
 from moorage.host.mount_table import Mount, MountTable
 from moorage.pools.pool import Pool
@@ -18,7 +19,7 @@ from moorage.volumes.mount_points import STAGED_DEVICE, make_mount_point, remove
 
 @dataclass(frozen=True)
 class Access:
-    """How a caller wants to use a volume."""
+    """The way in which a caller wants to use a volume."""
 
     block: bool
     filesystem: str | None  # None leaves the choice open
@@ -44,12 +45,13 @@ class Mounter:
     def __init__(self, pool: Pool, volume: Volume) -> None:
         self._pool, self._volume = pool, volume
         self._block = volume.filesystem is None
-        self._look()
+        self._read_mounts()
 
     def stage(self, staging: Path, access: Access) -> None:
         access.check(self._volume)
         target, options = self._staged_at(staging), access.options
-        if options.filesystem and self._pool.backend.holds_directories:
+        filesystem = self._pool.backend.filesystem_of(self._volume)
+        if options.filesystem and not filesystem:
             raise Invalid(
                 f"Volume {self._volume.name} is a directory, so {options.filesystem[0]!r} can't "
                 "apply to it alone. Remove it from mountOptions, and set it on the pool's mount."
@@ -60,8 +62,8 @@ class Mounter:
         with self._undone_on_failure(target if self._block else None):
             make_mount_point(target, file=self._block)
             source = self._pool.backend.attach(self._volume)
-            if self._volume.filesystem and not source.is_dir():
-                self._mount_filesystem(source, target, self._volume.filesystem, options)
+            if filesystem:
+                self._mount_filesystem(source, target, filesystem, options)
             else:
                 formatting.prepare(self._pool, self._volume, source)
                 mounts.bind(source, target, options.attributes)
@@ -91,8 +93,7 @@ class Mounter:
         source = self._pool.backend.attach(self._volume)
         if self._read_only_view:
             loop.follow_growth(self._read_only_view)
-        if not source.is_dir():
-            formatting.grow_mounted(self._pool, self._volume, source)
+        formatting.grow_mounted(self._pool, self._volume, source)
 
     def release(self) -> None:
         """Make sure that nothing is using the volume, so that it can be deleted."""
@@ -106,24 +107,24 @@ class Mounter:
             raise NotFound(f"Volume {self._volume.name} is not mounted at {path}.")
 
     def _mount_filesystem(
-        self, device: Path, target: Path, filesystem: str, given: MountOptions
+        self, device: Path, target: Path, filesystem: Filesystem, given: MountOptions
     ) -> None:
         pool, volume = self._pool, self._volume
-        options = formatting.mount_options(volume, given)
+        options = formatting.mount_options(volume, filesystem, given)
         if volume.contents == "formatted" and block.is_held(device):
             # Unmounted while frozen, a filesystem lives on, and a new mount finds it as it was.
-            with mounts.privately(device, filesystem, options) as root:
-                filesystems.thaw(f"/proc/self/fd/{root}")
+            with mounts.privately(device, filesystem.name, options) as root:
+                freeze.thaw(f"/proc/self/fd/{root}")
         if volume.contents == "formatted" and not options.read_only and not block.is_held(device):
-            fsck.preen(pool, volume, device)
+            fsck.preen(pool, volume, filesystem, device)
         formatting.prepare(pool, volume, device)
         try:
-            mounts.mount(device, target, filesystem, options)
+            mounts.mount(device, target, filesystem.name, options)
         except mounts.Unmountable as error:
-            raise fsck.damaged(pool, volume, f"Volume {volume.name}: {error}") from None
+            raise fsck.damaged(pool, volume, filesystem, f"Volume {volume.name}: {error}") from None
         pool.damaged.pop(volume.name, None)
 
-    def _look(self) -> None:
+    def _read_mounts(self) -> None:
         self._source = self._pool.backend.attached(self._volume)
         view = loop.find(self._source) if self._source and self._block else None
         self._read_only_view = view.path if view else None
@@ -164,7 +165,7 @@ class Mounter:
 
     @contextlib.contextmanager
     def _undone_on_failure(self, mount_point: Path | None) -> Iterator[None]:
-        """After an error kubelet assumes that there is nothing to clean up."""
+        """Undo a failed mount, since kubelet then assumes that there is nothing to clean up."""
         made_here = mount_point if mount_point and not os.path.lexists(mount_point) else None
         try:
             yield
@@ -173,6 +174,6 @@ class Mounter:
                 remove_mount_point(made_here)
             unstage.release_loop_devices(self._volume.name)  # first, since the pool may be dead
             if not isinstance(error, fsck.Damaged):  # whose steps name the volume's device
-                self._look()
+                self._read_mounts()
                 self._detach_if_unused()
             raise

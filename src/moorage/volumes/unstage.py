@@ -1,6 +1,5 @@
 """Unpublishes and unstages by the kernel's view alone, so that pods can leave a sick pool."""
 
-import asyncio
 import contextlib
 import errno
 import hashlib
@@ -13,48 +12,46 @@ import msgspec
 from moorage.api.names import name_in
 from moorage.backends import devices
 from moorage.backends.disk import disk_label
-from moorage.host import filesystems, loop, mounts, partitions
+from moorage.host import freeze, loop, mounts, partitions
 from moorage.host.block import Device
 from moorage.host.mount_table import Mount, MountTable
-from moorage.pools.manager import PoolManager
 from moorage.pools.record import MAX_RECORD_BYTES, STORED_NAME
 from moorage.util.errors import NotFound, WrongState
+from moorage.volumes.manager import VolumeManager
 from moorage.volumes.mount_points import STAGED_DEVICE, remove_mount_point
 
 # Not a pool's threads, which may all be stuck. An unmount of a dead disk keeps one of these.
 _MAX_THREADS = 256
 
 
-class _KubeletNote(msgspec.Struct, rename="camel"):
+class _VolumeData(msgspec.Struct, rename="camel"):
     volume_handle: str
 
 
 class Unmounts:
-    def __init__(self, manager: PoolManager, kubelet_dir: Path) -> None:
-        self._manager, self._kubelet_dir = manager, kubelet_dir.resolve()
+    def __init__(self, volumes: VolumeManager, kubelet_dir: Path) -> None:
+        self._volumes, self._kubelet_dir = volumes, kubelet_dir.resolve()
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "unmount")
 
     async def unpublish(self, volume_id: str, target: Path) -> None:
-        """Without the volume's lock, which an operation on a stuck disk may be holding."""
-        unmounter = self._unmounter(volume_id)
-        await self._run(lambda: unmounter.unpublish(target))
+        # Without the volume's lock, which an operation on a stuck disk may be holding.
+        await self._run(volume_id, lambda unmounter: unmounter.unpublish(target))
 
     async def unstage(self, volume_id: str, staging: Path) -> None:
-        unmounter = self._unmounter(volume_id)
-        await self._manager.exclusively(
-            name_in(volume_id), lambda: self._run(lambda: unmounter.unstage(staging))
-        )
+        await self._run(volume_id, lambda unmounter: unmounter.unstage(staging), locked=True)
 
     async def thaw(self, volume_id: str) -> None:
-        await self._run(self._unmounter(volume_id).thaw)
+        await self._run(volume_id, _Unmounter.thaw)
 
-    def _unmounter(self, volume_id: str) -> "_Unmounter":
-        if not STORED_NAME.fullmatch(name_in(volume_id)):
+    async def _run(
+        self, volume_id: str, work: Callable[["_Unmounter"], None], *, locked: bool = False
+    ) -> None:
+        if not STORED_NAME.fullmatch(name := name_in(volume_id)):
             raise NotFound(f"{volume_id[:128]!r} is not the ID of a Moorage volume.")
-        return _Unmounter(volume_id, self._kubelet_dir, self._manager.may_have(name_in(volume_id)))
-
-    async def _run(self, work: Callable[[], None]) -> None:
-        await asyncio.wrap_future(self._threads.submit(work))
+        unmounter = _Unmounter(volume_id, self._kubelet_dir, self._volumes.pools.may_have(name))
+        await self._volumes.locks.run(
+            lambda _: work(unmounter), volume=name if locked else None, threads=self._threads
+        )
 
 
 class _Unmounter:
@@ -122,14 +119,17 @@ class _Unmounter:
         # A PV may have any name. Kubelet then has the handle in a file beside its mounts.
         inside = path.relative_to(self._kubelet_dir).parts
         if inside[:1] == ("pods",):
-            note = Path(*inside[:5], "vol_data.json")
+            vol_data = Path(*inside[:5], "vol_data.json")
         elif inside[3:4] == ("volumeDevices",):
-            note = Path(*inside[:4], *inside[5:6], "data/vol_data.json")
+            vol_data = Path(*inside[:4], *inside[5:6], "data/vol_data.json")
         else:
             return False
-        with contextlib.suppress(OSError, ValueError), open(self._kubelet_dir / note, "rb") as file:
+        with (
+            contextlib.suppress(OSError, ValueError),
+            open(self._kubelet_dir / vol_data, "rb") as file,
+        ):
             content = file.read(MAX_RECORD_BYTES)
-            return msgspec.json.decode(content, type=_KubeletNote).volume_handle == self._id
+            return msgspec.json.decode(content, type=_VolumeData).volume_handle == self._id
         return False
 
     def _require_only(self, table: MountTable, staged: Mount, raw: Device | None) -> None:
@@ -181,8 +181,8 @@ def _is_oldest_pods(table: MountTable, published: Mount) -> bool:
 
 def _thaw(mount: Mount) -> None:
     try:
-        filesystems.thaw(mount.point)
-    except (OSError, filesystems.StillFrozen) as error:
+        freeze.thaw(mount.point)
+    except (OSError, freeze.StillFrozen) as error:
         # A raw volume has nothing to thaw, and a filesystem that has failed can't be opened.
         cause = error if isinstance(error, OSError) else error.__cause__
         if getattr(cause, "errno", None) not in (errno.ENOTDIR, errno.ENOENT, errno.EIO):

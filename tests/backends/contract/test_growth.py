@@ -1,6 +1,6 @@
 """Growing volumes."""
 
-from moorage.host import filesystems
+from moorage.host.filesystems import FILESYSTEMS
 from moorage.util.quantity import MiB, PiB, TiB
 from tests.support import disks, workloads
 from tests.support.disks import write_durably
@@ -19,7 +19,7 @@ def test_a_filesystem_grows_under_a_writer(driver, filesystem):
         writer.wait_for(3)
         wanted = disks.filesystem_size(path) + 32 * MiB
         assert volume.grow(volume.size + 64 * MiB).node_expansion_required
-        if filesystems.grows_while_mounted(filesystem):
+        if FILESYSTEMS[filesystem].grows_while_mounted:
             assert volume.grow_on_node().capacity_bytes == volume.size
             assert disks.filesystem_size(path) > wanted
         else:

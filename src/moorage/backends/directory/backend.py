@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from moorage.backends.directory import quotas
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
 from moorage.host import files
 from moorage.host.direct_io import Watcher
-from moorage.pools.backend import Backend, Consumption, Freeze, Usage
+from moorage.pools.backend import Backend, Clone, Freeze, PoolUsage, VolumeUsage
 from moorage.pools.record import Entry, Volume
-from moorage.util.errors import Conflict, WrongState
+from moorage.util.errors import Conflict, Invalid, WrongState
 
 # The tenant gets this, one level down. Owning the top would let it snapshot its subvolume, or
 # change the project by which its limit is found.
@@ -19,9 +20,9 @@ _TENANTS_PART = "data"
 
 class DirectoryBackend(Backend):
     poll_seconds = 2.0
-    holds_directories = True
 
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
+        super().__init__(spec)
         self._path = Path(spec.path)
         self._directory = PoolDirectory(spec, kubelet_dir)
         self._quotas: quotas.Quotas
@@ -29,14 +30,12 @@ class DirectoryBackend(Backend):
 
     def open(self, *, may_create: bool) -> str:
         if may_create:  # refused before anything is written
-            quotas.of(next(p for p in (self._path, *self._path.parents) if p.exists())).tend({})
+            nearest = next(path for path in (self._path, *self._path.parents) if path.exists())
+            quotas.of(nearest).enforce({})
         name = self._directory.open(may_create=may_create)
-        self.identity = self._directory.identify()
+        self._identity = self._directory.identify()
         self._quotas = quotas.of(self._path)
-        self._quotas.tend({})
-        self.branches = isinstance(self._quotas, quotas.Subvolumes)
-        if not self.branches:
-            self.no_snapshots = "XFS can't hold a directory still. Use a btrfs, file or lvm pool."
+        self._quotas.enforce({})
         return name
 
     def close(self) -> None:
@@ -48,16 +47,17 @@ class DirectoryBackend(Backend):
     def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
         return [volume.name for volume in volumes if not self.attached(volume)]
 
-    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
-        self.identity = self._directory.identify()
+    def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
+        self._identity = self._directory.identify()
         ready = (volume for volume in volumes if volume.state == "ready")
-        self._warnings = self._quotas.tend({self._top(one): one.charge for one in ready})
+        self._warnings = self._quotas.enforce({self._top(one): one.charge for one in ready})
         return []
 
-    def measure(self, volumes: Sequence[Volume]) -> Usage:
+    def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         self._directory.require_present()
         allocated = self._quotas.allocated({self._top(one): one.charge for one in volumes})
-        return self._directory.usage(allocated, self._warnings)
+        usage = self._directory.usage(allocated)
+        return replace(usage, block_devices=False, warnings=self._warnings)
 
     def allocate(self, volume: Volume) -> None:
         top = self._new_top(volume)
@@ -67,13 +67,25 @@ class DirectoryBackend(Backend):
         (top / _TENANTS_PART).chmod(0o755)  # as mkfs leaves a filesystem's root
         self._limit(top, volume.size)
 
-    def branch(self, source: Volume, volume: Volume, freeze: Freeze) -> None:
-        assert isinstance(self._quotas, quotas.Subvolumes)
-        top = self._new_top(volume)
-        self._quotas.branch(self._top(source), top)
-        self._limit(top, volume.size)
+    def prepare_clone(self, source: Volume, volume: Volume) -> Clone | None:
+        if not isinstance(subvolumes := self._quotas, quotas.Subvolumes):
+            return None
 
-    def grow(self, volume: Volume, size: int, watch: Watcher) -> None:
+        def snapshot(freeze: Freeze) -> None:
+            top = self._new_top(volume)
+            subvolumes.snapshot(self._top(source), top)
+            self._limit(top, volume.size)
+
+        return Clone(volume, snapshot)
+
+    def check_snapshot(self) -> None:
+        if not isinstance(self._quotas, quotas.Subvolumes):
+            raise Invalid(
+                f"Pool {self.spec.name} takes no snapshots: XFS can't hold a directory still. "
+                "Use a btrfs, file or lvm pool."
+            )
+
+    def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         self._limit(self._top(volume), size)
 
     def save(self, volume: Volume) -> None:
@@ -83,7 +95,7 @@ class DirectoryBackend(Backend):
         if os.path.lexists(top := self._top(volume)):
             self._quotas.remove(top)
             files.sync_directory(top.parent)
-        self._directory.forget(volume)
+        self._directory.remove_record(volume)
 
     def attach(self, volume: Volume) -> Path:
         path = self.contents(volume)
@@ -103,8 +115,11 @@ class DirectoryBackend(Backend):
     def detach(self, volume: Volume) -> bool:
         return True
 
-    def consumption(self, volume: Volume) -> Consumption:
-        return self._quotas.consumption(self._top(volume))
+    def filesystem_of(self, volume: Volume) -> None:
+        return None
+
+    def usage(self, volume: Volume) -> VolumeUsage:
+        return self._quotas.usage(self._top(volume))
 
     def _new_top(self, volume: Volume) -> Path:
         if os.path.lexists(top := self._top(volume)):

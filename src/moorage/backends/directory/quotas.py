@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
-from moorage.host import btrfs, trees, xfs_projects
+from moorage.host import btrfs, commands, xfs_projects
 from moorage.host.mount_table import MountTable
-from moorage.pools.backend import Consumption
+from moorage.pools.backend import VolumeUsage
 from moorage.util.errors import WrongState
 from moorage.util.quantity import KiB
 
@@ -17,10 +17,11 @@ from moorage.util.quantity import KiB
 _FIRST_PROJECT, _PROJECTS = 2**30, 2**30
 # Inodes take room that a block quota doesn't count, so they are limited too.
 _BYTES_PER_INODE, _MIN_INODES = 4 * KiB, 1024
+_REMOVE_TIMEOUT_SECONDS = 24 * 3600
 
 
 class Quotas(Protocol):
-    """`top` is a volume's own directory. The tenant only ever sees a directory within it."""
+    """One filesystem's quotas. `top` is a volume's own directory, above what its tenant sees."""
 
     def make(self, top: Path) -> None: ...
 
@@ -28,12 +29,12 @@ class Quotas(Protocol):
 
     def remove(self, top: Path) -> None: ...
 
-    def consumption(self, top: Path) -> Consumption: ...
+    def usage(self, top: Path) -> VolumeUsage: ...
 
     def allocated(self, sizes: Mapping[Path, int]) -> int:
-        """At most what these volumes really hold of the sizes that they were promised."""
+        """A lower bound on the bytes that these volumes hold of what they were promised."""
 
-    def tend(self, sizes: Mapping[Path, int]) -> list[str]:
+    def enforce(self, sizes: Mapping[Path, int]) -> list[str]:
         """Keep the limits in force, and warn of any that aren't. Raises if none can be."""
 
 
@@ -72,20 +73,21 @@ class Projects:
     def remove(self, top: Path) -> None:
         if self._has_project(top):
             xfs_projects.limit(top, xfs_projects.project_of(top), 0, 0)
-        trees.remove(top)
+        # rm follows none of a tenant's links, and copes with a tree of any depth.
+        commands.run("rm", "-rf", "--one-file-system", top, timeout=_REMOVE_TIMEOUT_SECONDS)
 
-    def consumption(self, top: Path) -> Consumption:
+    def usage(self, top: Path) -> VolumeUsage:
         quota = xfs_projects.quota(top, xfs_projects.project_of(top))
-        return Consumption(quota.used, quota.inodes, quota.inode_limit)
+        return VolumeUsage(quota.used, quota.inodes, quota.inode_limit)
 
     def allocated(self, sizes: Mapping[Path, int]) -> int:
         total = 0
         for top, size in sizes.items():
             with contextlib.suppress(FileNotFoundError):  # not made yet, or removed as we look
-                total += min(size, self.consumption(top).used) if self._has_project(top) else 0
+                total += min(size, self.usage(top).used) if self._has_project(top) else 0
         return total
 
-    def tend(self, sizes: Mapping[Path, int]) -> list[str]:
+    def enforce(self, sizes: Mapping[Path, int]) -> list[str]:
         if not xfs_projects.enforced(self._on):
             raise WrongState(
                 f"The XFS at {self._on} enforces no project quotas. Unmount it and mount it with "
@@ -94,7 +96,7 @@ class Projects:
         return []
 
     def _has_project(self, top: Path) -> bool:
-        """If not, a limit would fall on the pool's own project, or be the filesystem's default."""
+        """Whether it has its own. If not, a limit would fall on the pool's, or be the default."""
         return xfs_projects.project_of(top) not in (0, xfs_projects.project_of(top.parent))
 
 
@@ -105,7 +107,7 @@ class Subvolumes:
     def make(self, top: Path) -> None:
         btrfs.create_subvolume(top)
 
-    def branch(self, source: Path, top: Path) -> None:
+    def snapshot(self, source: Path, top: Path) -> None:
         if self._has_children(source):
             raise WrongState(
                 f"Volume {source.name} holds btrfs subvolumes, whose files a snapshot would leave "
@@ -119,9 +121,9 @@ class Subvolumes:
     def remove(self, top: Path) -> None:
         btrfs.destroy(self._on, btrfs.subvolume_id(top))
 
-    def consumption(self, top: Path) -> Consumption:
+    def usage(self, top: Path) -> VolumeUsage:
         group = btrfs.groups(self._on).get(btrfs.subvolume_id(top), btrfs.Group())
-        return Consumption(group.referenced)
+        return VolumeUsage(group.referenced)
 
     def allocated(self, sizes: Mapping[Path, int]) -> int:
         groups, held = btrfs.groups(self._on), []
@@ -133,7 +135,7 @@ class Subvolumes:
         shared = max((referenced - own for own, referenced in held), default=0)
         return sum(own for own, _ in held) + shared
 
-    def tend(self, sizes: Mapping[Path, int]) -> list[str]:
+    def enforce(self, sizes: Mapping[Path, int]) -> list[str]:
         state = btrfs.quotas(self._on)
         if state.simple:
             raise WrongState(

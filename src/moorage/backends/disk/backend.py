@@ -5,23 +5,21 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from moorage.backends import devices
-from moorage.backends.devices import Gate, Refused
+from moorage.backends.devices import DeviceFilter, Refused
 from moorage.backends.disk import disk_label
 from moorage.backends.disk.disk_label import DATA_NUMBER, Header, Label
 from moorage.host import direct_io, partitions
 from moorage.host.block import Device
 from moorage.host.files import opened
-from moorage.pools.backend import Backend, Holdings, Usage
+from moorage.pools.backend import Backend, Holdings, PoolUsage, Presence
 from moorage.pools.record import Entry, Handle, Volume
 from moorage.pools.spec import DeviceGlobs, PoolSpec
-from moorage.util.errors import MoorageError, NoRoom, Unavailable, WrongState
+from moorage.util.errors import Invalid, MoorageError, NoRoom, Unavailable, WrongState
 from moorage.util.quantity import KiB
 
 _SIGNATURE_BYTES = 128 * KiB  # where filesystems keep theirs
@@ -51,34 +49,34 @@ class _Disk(NamedTuple):
 
 class DiskBackend(Backend):
     poll_seconds = 5.0
-    zero_after_use = True
-    identity = None
-    no_snapshots = "a whole disk has no room for a second copy. Use a file, lvm or btrfs pool."
-    no_growth = "it is a whole disk. Clone it into a larger claim."
 
     def __init__(self, spec: DiskSpec) -> None:
-        self._spec = spec
-        self._gate = Gate()
+        super().__init__(spec)
+        self._filter = DeviceFilter()
         self._lock = threading.RLock()  # a header isn't read while it is being written
         self._disks: dict[Device, _Disk] = {}
         self._known: set[str] = set()  # the volumes that have been reported, present or not
+        self._unreadable: frozenset[str] = frozenset()  # the identities of disks
         self._warnings: list[str] = []
 
     def open(self, *, may_create: bool) -> str:
         if may_create:
             self._take_new_disks()
-        self._look()
-        return self._spec.location
+        self._read_disks()
+        return self.spec.location
 
     def close(self) -> None:
         """No disk is kept open, so that any can be unplugged."""
 
     def scan(self) -> list[Entry]:
-        return self._arrivals()
+        return self._new_entries()
 
-    def holdings(self, prefixes: tuple[str, ...]) -> Holdings:
+    def presence(self, prefixes: tuple[str, ...] = ()) -> Presence:
         held = {str(disk.label.id): disk.header.volume for disk in self._disks.values()}
-        return {key: (one.id,) if one and one.state == "ready" else () for key, one in held.items()}
+        holdings: Holdings = {
+            key: (one.id,) if one and one.state == "ready" else () for key, one in held.items()
+        }
+        return Presence(holdings, per_disk=True, unreadable=self._unreadable)
 
     def identity_of(self, volume: Volume) -> str:
         return next((str(disk.label.id) for disk in self._holding(volume.name)), "")
@@ -87,23 +85,23 @@ class DiskBackend(Backend):
         held = {disk.holds for disk in self._disks.values()}
         return [volume.name for volume in volumes if volume.name not in held]
 
-    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
+    def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
         self._take_new_disks()
-        return self._arrivals()
+        return self._new_entries()
 
-    def measure(self, volumes: Sequence[Volume]) -> Usage:
+    def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         free = tuple(sorted(disk.label.data.size for disk in self._free()))
-        return Usage(
+        return PoolUsage(
             available=sum(free),
             allocated=sum(volume.size for volume in volumes),
             devices=free,
-            warnings=[*self._warnings, *self._gate.notes],
+            warnings=[*self._warnings, *self._filter.notes],
             fault=self._fault(),
         )
 
     def allocate(self, volume: Volume) -> None:
         with self._lock:
-            self._look()
+            self._read_disks()
             for disk in self._free():
                 if disk.label.data.size == volume.size:
                     try:
@@ -112,11 +110,33 @@ class DiskBackend(Backend):
                         if self._holding(volume.name):
                             self._known.add(volume.name)
                     return
-        raise NoRoom(f"The free disk that pool {self._spec.name} had for this volume has gone.")
+        raise NoRoom(f"The free disk that pool {self.spec.name} had for this volume has gone.")
 
     def save(self, volume: Volume) -> None:
         with self._lock:
             self._write(self._disk(volume), volume)
+
+    def check_snapshot(self) -> None:
+        raise Invalid(
+            f"Pool {self.spec.name} takes no snapshots: a whole disk has no room for a second "
+            "copy. Use a file, lvm or btrfs pool."
+        )
+
+    def check_expand(self, volume: Volume) -> None:
+        raise Invalid(
+            f"Volume {volume.name} can't grow in pool {self.spec.name}: it is a whole disk. "
+            "Clone it into a larger claim."
+        )
+
+    def expand(self, volume: Volume, size: int, watch: direct_io.Watcher) -> None:
+        self.check_expand(volume)
+
+    def mark_deleting(self, volume: Volume) -> None:
+        self.save(volume)  # a disk is never freed before it has been wiped
+
+    def wipe(self, volume: Volume, watch: direct_io.Watcher) -> Iterator[int]:
+        if volume.name in self._known:
+            yield from direct_io.wipe(self.contents(volume), volume.wiped, watch)
 
     def remove(self, volume: Volume) -> None:
         if volume.name not in self._known:
@@ -145,7 +165,7 @@ class DiskBackend(Backend):
     def detach(self, volume: Volume) -> bool:
         return partitions.hide(self._disk(volume).device, DATA_NUMBER)
 
-    def _arrivals(self) -> list[Entry]:
+    def _new_entries(self) -> list[Entry]:
         with self._lock:
             volumes = (disk.header.volume for disk in self._disks.values())
             new: list[Entry] = [one for one in volumes if one and one.name not in self._known]
@@ -153,14 +173,14 @@ class DiskBackend(Backend):
             return new
 
     def _take_new_disks(self) -> None:
-        if self._gate.offer(self._look(), self._take):
-            self._look()
+        if self._filter.offer(self._read_disks(), self._take):
+            self._read_disks()
 
-    def _look(self) -> dict[Device, str]:
+    def _read_disks(self) -> dict[Device, str]:
         """Read every matching device afresh. Returns those that have no label."""
         disks, unlabelled, warnings, labelled = {}, {}, [], set()
         with self._lock:
-            for device, path in devices.matching(self._spec.devices).items():
+            for device, path in devices.matching(self.spec.globs).items():
                 try:
                     if label := None if device.disk else disk_label.read(device):
                         labelled.add(str(label.id))
@@ -170,7 +190,7 @@ class DiskBackend(Backend):
                 except (MoorageError, OSError) as error:
                     warnings.append(f"{path} is not used: {error}")
             twins = Counter(disk.label.id for disk in disks.values())
-            self.unreadable_disks = frozenset(labelled - set(map(str, twins)))
+            self._unreadable = frozenset(labelled - set(map(str, twins)))
             for device in [device for device, disk in disks.items() if twins[disk.label.id] > 1]:
                 warnings.append(f"{device.path} is not used: another device has its identity.")
                 del disks[device]
@@ -179,7 +199,7 @@ class DiskBackend(Backend):
 
     def _read(self, device: Device, label: Label, path: str) -> _Disk:
         header = disk_label.read_header(device, path)
-        if header.pool != self._spec.name:
+        if header.pool != self.spec.name:
             raise Refused(f"it belongs to pool {header.pool}.")
         if label.data.start + label.data.size > device.size:
             raise Refused("it is smaller than when it was labelled.")
@@ -194,7 +214,7 @@ class DiskBackend(Backend):
         devices.require_idle(device)
         # Its bytes are unknown, so it starts as a deleted volume, which is wiped like any other.
         leftovers = Volume(
-            id=str(Handle(self._spec.name, f"new-disk-{uuid.uuid4()}")),
+            id=str(Handle(self.spec.name, f"new-disk-{uuid.uuid4()}")),
             size=disk_label.capacity(device),
             filesystem=None,
             created=time.time_ns(),
@@ -202,13 +222,13 @@ class DiskBackend(Backend):
         )
         with opened(device.path, os.O_RDWR | os.O_EXCL) as fd:
             devices.require_blank(device)  # again, now that no other pool can be taking it
-            disk_label.write(fd, device, Header(pool=str(self._spec.name), volume=leftovers))
+            disk_label.write(fd, device, Header(pool=str(self.spec.name), volume=leftovers))
 
     def _disk(self, volume: Volume) -> _Disk:
-        """Checked against the disk each time, because device names are reused."""
+        """The volume's disk. Its label is read each time, because device names are reused."""
         found = self._holding(volume.name)
         if len(found) != 1 or not _is_still_there(found[0]):
-            self._look()
+            self._read_disks()
             found = self._holding(volume.name)
         if len(found) > 1:
             paths = " and ".join(str(disk.device.path) for disk in found)
@@ -218,11 +238,11 @@ class DiskBackend(Backend):
         return found[0]
 
     def _write(self, disk: _Disk, volume: Volume | None) -> None:
-        header = replace(disk.header, volume=volume)
+        header = Header(pool=disk.header.pool, volume=volume)
         try:
             disk_label.replace_header(disk.device, header)
         except OSError:
-            self._look()  # it may have been written all the same
+            self._read_disks()  # it may have been written all the same
             raise
         self._disks = {**self._disks, disk.device: disk._replace(header=header)}
 
@@ -234,8 +254,8 @@ class DiskBackend(Backend):
 
     def _fault(self) -> str:
         if not self._disks:
-            return f"No usable device matches {', '.join(self._spec.devices)}."
-        return devices.absence(self._spec.devices)
+            return f"No usable device matches {', '.join(self.spec.globs)}."
+        return devices.absence(self.spec.globs)
 
 
 def _is_still_there(disk: _Disk) -> bool:

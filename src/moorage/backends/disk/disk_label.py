@@ -1,4 +1,4 @@
-"""What Moorage writes on a whole disk: a partition table, and a record in a partition of its own.
+"""The label of a whole disk: a partition table, and a record in a partition of its own.
 
 The tenant gets the other partition, so it can't reach the record, and nothing slows its IO. The
 table also tells installers and other storage systems that the disk is taken.
@@ -34,6 +34,7 @@ _MAGIC = b"MOORAGE\n"
 
 class Header(msgspec.Struct, frozen=True, kw_only=True):
     format: int = record.FORMAT
+    requires: tuple[str, ...] = ()
     pool: str
     volume: Volume | None = None  # None: the disk is free, and its data partition is all zeros
 
@@ -82,6 +83,11 @@ def replace_header(disk: Device, header: Header) -> None:
 
 
 def _write_header(fd: int, start: int, header: Header) -> None:
+    if header.volume:  # an older reader looks only at the header's format
+        volume = header.volume.stamped()
+        header = Header(
+            format=volume.format, requires=volume.requires, pool=header.pool, volume=volume
+        )
     content = record.encode(header)
     frame = _FRAME.pack(_MAGIC, len(content), zlib.crc32(content)) + content
     assert len(frame) <= _COPY_BYTES, "A record's fields have limits that keep it shorter."

@@ -1,4 +1,4 @@
-"""What thick and thin logical volumes have in common. Each carries its record as a tag."""
+"""The common part of the thick and thin backends. Each volume carries its record as a tag."""
 
 import base64
 import contextlib
@@ -54,9 +54,10 @@ class LvmSpec(SizedSpec, frozen=True, kw_only=True):
 
 class LvmBackend(Backend):
     poll_seconds = 10.0
+    spec: LvmSpec
 
     def __init__(self, spec: LvmSpec) -> None:
-        self._spec = spec
+        super().__init__(spec)
         self._group = VolumeGroup(spec.volume_group, spec.globs)
         self._lvm = self._group.lvm
         self._tags: dict[str, list[str]] = {}  # records that we wrote, which saves asking for them
@@ -66,16 +67,16 @@ class LvmBackend(Backend):
 
     def open(self, *, may_create: bool) -> str:
         self._group.open(may_create=may_create)
-        self.identity = self._group.uuid
+        self._identity = self._group.uuid
         self._lvm.resume("moorage")
         self._discard_leftovers()
         for found in self._group.report().lv:
-            if _record_tags(found) and found.lv_attr.startswith("V") != self._spec.thin:
+            if _record_tags(found) and found.lv_attr.startswith("V") != self.spec.thin:
                 raise WrongState(
-                    f"Volume group {self._spec.volume_group} holds {found.lv_name}, which is not "
-                    f"{self._spec.layout}. Set the pool's `thin` as it was."
+                    f"Volume group {self.spec.volume_group} holds {found.lv_name}, which is not "
+                    f"{self.spec.layout}. Set the pool's `thin` as it was."
                 )
-        return self._spec.location
+        return self.spec.location
 
     def close(self) -> None:
         self._group.close()
@@ -91,7 +92,7 @@ class LvmBackend(Backend):
                 self._absent = [one.name for one in volumes if lv_name(one) not in whole]
         return self._absent
 
-    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
+    def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
         if not self._group.report(self.poll_seconds / 2).totals.vg_missing_pv_count:
             self._discard_leftovers()
             self._group.take_new_devices()
@@ -111,8 +112,12 @@ class LvmBackend(Backend):
         if self._tags.pop(name, None) or _record_tags(self._find(name)):
             self._discard(name)
 
-    def is_gone(self, volume: Volume) -> bool:
-        return not self.attached(volume) and not self._find(lv_name(volume))
+    def mark_deleting(self, volume: Volume) -> None:
+        try:
+            self.save(volume)
+        except (MoorageError, OSError):
+            if self._exists(lv_name(volume)):
+                raise
 
     def attach(self, volume: Volume) -> Path:
         return self._lvm.activate(lv_name(volume))
@@ -121,7 +126,7 @@ class LvmBackend(Backend):
         return self._lvm.device(lv_name(volume))
 
     def detach(self, volume: Volume) -> bool:
-        """It stays active: that costs nothing, and a copy may be reading it."""
+        """Wait until it is closed. It stays active: that is free, and a copy may be reading it."""
         deadline = time.monotonic() + _RELEASE_SECONDS  # udev opens it for a moment after a write
         while device_mapper.is_open(self._lvm.mapped_name(lv_name(volume))):
             if time.monotonic() > deadline:
@@ -156,7 +161,7 @@ class LvmBackend(Backend):
             self._group.forget_report()
 
     def _discard_leftovers(self) -> None:
-        """The temporary volumes that outlasted a crash, or a failure to remove them."""
+        """Remove the temporary volumes that outlasted a crash, or a failure to remove them."""
         with self._lvm.turn:
             for found in self._group.report().lv:
                 temporary = TEMPORARY_TAG in found.tags and found.lv_name.startswith("moorage_")
@@ -166,13 +171,14 @@ class LvmBackend(Backend):
                         self._discard(found.lv_name)
 
     def _freezing(self, volume: Volume, freeze: Freeze) -> Freeze:
-        """lvm freezes the others itself, and on older kernels fails if they already are."""
-        return freeze if volume.filesystem == "btrfs" else contextlib.nullcontext()
+        """The freeze, unless lvm makes its own, which older kernels refuse on top of ours."""
+        filesystem = self.filesystem_of(volume)
+        return freeze if filesystem and not filesystem.frozen_by_lvm else contextlib.nullcontext()
 
     def _metadata_fault(self) -> str:
         if self._group.report().totals.vg_mda_free > _METADATA_RESERVE:
             return ""
-        return f"Volume group {self._spec.volume_group} has no room to describe more volumes."
+        return f"Volume group {self.spec.volume_group} has no room to describe more volumes."
 
     @contextlib.contextmanager
     def _changing(self, needs: int = 0) -> Iterator[None]:
@@ -183,14 +189,18 @@ class LvmBackend(Backend):
             with contextlib.suppress(MoorageError):
                 self._lvm.resume("moorage")
             if needs and self._group.report().totals.vg_free < needs:
-                raise OSError(errno.ENOSPC, f"{self._spec.location} is full") from error
+                raise OSError(errno.ENOSPC, f"{self.spec.location} is full") from error
             raise
+
+    def _exists(self, name: str) -> bool:
+        return bool(self._lvm.device(name) or self._find(name))
 
     def _find(self, name: str) -> LogicalVolume | None:
         return self._group.report(max_age=0).volume(name)
 
     def _read(self, found: LogicalVolume) -> Entry:
-        name, tags = found.lv_name.removeprefix(_PREFIX), _record_tags(found)
+        name, tags = _volume_name(found), _record_tags(found)
+        location = None if found.lv_name == _PREFIX + name else found.lv_name
         where = f"the record of {self._lvm.path(found.lv_name)}"
         if len(tags) != 1:
             return Unreadable(name, found.lv_size, f"{where} is missing or doubled.")
@@ -199,11 +209,11 @@ class LvmBackend(Backend):
         except ValueError:
             return Unreadable(name, found.lv_size, f"{where} is damaged.")
         self._tags[found.lv_name] = tags
-        return record.entry(name, found.lv_size, content, where)
+        return record.entry(name, found.lv_size, content, where, location)
 
 
 def lv_name(volume: Volume) -> str:
-    return f"{_PREFIX}{volume.name}"
+    return volume.location or _PREFIX + volume.name
 
 
 def record_tag(volume: Volume) -> str:
@@ -211,12 +221,18 @@ def record_tag(volume: Volume) -> str:
 
 
 def own_volumes(group: Group) -> list[LogicalVolume]:
-    return [
-        found
-        for found in group.lv
-        if found.lv_name.startswith(_PREFIX)
-        and STORED_NAME.fullmatch(found.lv_name.removeprefix(_PREFIX))
-    ]
+    return list(filter(_volume_name, group.lv))
+
+
+def _volume_name(found: LogicalVolume) -> str:
+    """The volume that it is, by its name or by a record that gives it as the location, or ""."""
+    name = found.lv_name.removeprefix(_PREFIX)
+    if found.lv_name.startswith(_PREFIX) and STORED_NAME.fullmatch(name):
+        return name
+    for tag in _record_tags(found):
+        with contextlib.suppress(ValueError):
+            return record.name_at(base64.b64decode(tag.removeprefix(_RECORD_TAG)), found.lv_name)
+    return ""
 
 
 def _record_tags(found: LogicalVolume | None) -> list[str]:

@@ -3,34 +3,34 @@
 import contextlib
 import secrets
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
+from msgspec.structs import replace
+
+from moorage.api.names import name_in
 from moorage.backends.lvm.backend import TEMPORARY_TAG, LvmBackend, lv_name, own_volumes
 from moorage.host import direct_io
-from moorage.pools.backend import Freeze, Usage
-from moorage.pools.record import Volume
+from moorage.pools.backend import Clone, Freeze, PoolUsage, Zeroing
+from moorage.pools.record import Handle, Volume
 from moorage.util.errors import NoRoom, WrongState
 from moorage.util.quantity import GiB, MiB, human_size, round_up
 
 # lvm's own wiping covers only signatures, so all the zeroing is ours.
 _UNWIPED = ("--zero=n", "--wipesignatures=n")
-_SPARE = "moorage_spare-"
+_SPARE, _SNAPSHOT = "moorage_spare-", "moorage_view-"
 # The room for what is written to a volume while it is being copied, if the group has that much.
-_CHANGES_SHARE, _CHANGES_AT_LEAST = 0.25, GiB
+_CHANGES_SHARE, _MIN_CHANGES_BYTES = 0.25, GiB
 
 
 class ThickBackend(LvmBackend):
-    zero_before_use = zero_after_use = views = True
-
-    def measure(self, volumes: Sequence[Volume]) -> Usage:
+    def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         # The report may predate our own latest volumes. They then count as owed, which is the same.
         group = self._group.report()
         spares = [found for found in group.lv if found.lv_name.startswith(_SPARE)]
-        return Usage(
+        return PoolUsage(
             available=group.totals.vg_free,
             allocated=sum(found.lv_size for found in (*own_volumes(group), *spares)),
             unit=max(MiB, group.totals.vg_extent_size),
-            warnings=self._group.gate.notes,
+            warnings=self._group.filter.notes,
             fault=self._group.fault() or self._metadata_fault(),
             after_forgetting=self._group.after_forgetting(),
         )
@@ -39,64 +39,83 @@ class ThickBackend(LvmBackend):
         size = f"--size={volume.size}b"
         self._create(volume, size, *_UNWIPED, self._lvm.group, needs=volume.size)
 
-    @contextlib.contextmanager
-    def view(self, volume: Volume, freeze: Freeze) -> Iterator[Path]:
-        name, totals = f"moorage_view-{secrets.token_hex(8)}", self._group.report(0).totals
-        wanted = min(volume.size * 1.01 + MiB, max(volume.size * _CHANGES_SHARE, _CHANGES_AT_LEAST))
-        room = min(round_up(int(wanted), totals.vg_extent_size), totals.vg_free)
-        if not room:
-            raise NoRoom(
-                f"Copying volume {volume.name} needs some free space in {self._spec.location}, "
-                "for what is written to it meanwhile."
-            )
-        self.attach(volume)
-        origin = self._lvm.path(lv_name(volume))
-        with contextlib.ExitStack() as stack:
-            with self._freezing(volume, freeze):
-                arguments = ("--snapshot", "--chunksize=64k", "--permission=r", origin)
-                view = stack.enter_context(self._temporary(name, room, *arguments))
-            try:
-                yield view
-            except OSError as error:
-                if (found := self._find(name)) and found.lv_attr[4] == "I":
-                    raise WrongState(
-                        f"More than {human_size(room)} was written to volume {volume.name} while "
-                        "it was being copied. It is unharmed. Try again when it is less busy."
-                    ) from error
-                raise
+    def prepare_zeroing(self, volume: Volume) -> Zeroing:
+        return lambda start, watch: direct_io.zero(self.contents(volume), start, volume.size, watch)
 
-    def grow(self, volume: Volume, size: int, watch: direct_io.Watcher) -> None:
-        """A raw volume's tenant could read new extents at once, so they are zeroed elsewhere."""
+    def prepare_temporary_snapshot(self, source: Volume, snapshot: Volume) -> Clone:
+        """An LVM snapshot. It has no record and no charge, and takes what the group has free."""
+        token = secrets.token_hex(8)
+        name = _SNAPSHOT + token
+
+        def take(freeze: Freeze) -> None:
+            totals, size = self._group.report(0).totals, source.size
+            wanted = min(size * 1.01 + MiB, max(size * _CHANGES_SHARE, _MIN_CHANGES_BYTES))
+            room = min(round_up(int(wanted), totals.vg_extent_size), totals.vg_free)
+            if not room:
+                raise NoRoom(
+                    f"Copying volume {source.name} needs some free space in {self.spec.location}, "
+                    "for what is written to it meanwhile."
+                )
+            self.attach(source)
+            with self._freezing(source, freeze):
+                options = ("--snapshot", "--chunksize=64k", "--permission=r")
+                self._create_temporary(name, room, *options, self._lvm.path(lv_name(source)))
+
+        # Under a name of its own, since one that a broken link was reading may still be there.
+        handle = Handle(self.spec.name, f"copy-{token}")
+        unique = replace(snapshot, id=str(handle), location=name, size=0)
+        return Clone(unique, take, independent=False)
+
+    def explain_read_error(self, volume: Volume) -> None:
+        if volume.source and (found := self._find(lv_name(volume))) and found.lv_attr[4] == "I":
+            raise WrongState(
+                f"More than {human_size(found.lv_size)} was written to volume "
+                f"{name_in(volume.source)} while it was being copied. It is unharmed. "
+                "Try again when it is less busy."
+            )
+
+    def expand(self, volume: Volume, size: int, watch: direct_io.Watcher) -> None:
+        """Zero the new extents in a spare volume first, as a tenant could read them at once."""
         more = size - self._size(volume)
         if more <= 0:
             return
-        name = f"{_SPARE}{secrets.token_hex(8)}"
+        name = _SPARE + secrets.token_hex(8)
         with contextlib.ExitStack() as holding_turn:
-            with self._temporary(name, more, *_UNWIPED, self._lvm.group) as spare:
-                direct_io.zero(spare, 0, more, watch)
+            try:
+                self._create_temporary(name, more, *_UNWIPED, self._lvm.group)
+                direct_io.zero(self._lvm.activate(name), 0, more, watch)
                 holding_turn.enter_context(self._lvm.turn)  # or a new volume might take them
-                group = self._group.report(max_age=0)
-                ids = [found.lv_uuid for found in group.lv if found.lv_name == name]
-                zeroed = [
-                    extents
-                    for segment in group.seg
-                    if segment.lv_uuid in ids
-                    for extents in segment.seg_pe_ranges.split()
-                ]
+                zeroed = self._extents(name)
+            finally:
+                self._remove_temporary(name)
             if not zeroed:  # given no extents, lvextend would take any
                 raise WrongState(f"{self._lvm.path(name)} was removed while it was in use.")
             self._extend(volume, size, "--alloc=anywhere", *zeroed)
 
-    @contextlib.contextmanager
-    def _temporary(self, name: str, size: int, *arguments: str) -> Iterator[Path]:
+    def wipe(self, volume: Volume, watch: direct_io.Watcher) -> Iterator[int]:
+        if self._exists(lv_name(volume)):  # a `remove` may have failed once it had worked
+            yield from direct_io.wipe(self.contents(volume), volume.wiped, watch)
+
+    def remove(self, volume: Volume) -> None:
+        if lv_name(volume) in self._temporaries:
+            self._remove_temporary(lv_name(volume))
+        else:
+            super().remove(volume)
+
+    def _extents(self, name: str) -> list[str]:
+        group = self._group.report(max_age=0)
+        ids = [found.lv_uuid for found in group.lv if found.lv_name == name]
+        segments = (segment for segment in group.seg if segment.lv_uuid in ids)
+        return [extents for segment in segments for extents in segment.seg_pe_ranges.split()]
+
+    def _create_temporary(self, name: str, size: int, *arguments: str) -> None:
         fixed = (f"--name={name}", f"--size={size}b", f"--addtag={TEMPORARY_TAG}")
         self._temporaries.add(name)
-        try:
-            with self._changing(needs=size):
-                self._lvm.run("lvcreate", *fixed, "--ignoreactivationskip", *arguments)
-            yield self._lvm.activate(name)
-        finally:
-            with self._lvm.turn:
-                self._temporaries.remove(name)
-                if self._lvm.device(name) or self._find(name):
-                    self._discard(name)
+        with self._changing(needs=size):
+            self._lvm.run("lvcreate", *fixed, "--ignoreactivationskip", *arguments)
+
+    def _remove_temporary(self, name: str) -> None:
+        with self._lvm.turn:
+            self._temporaries.discard(name)
+            if self._exists(name):
+                self._discard(name)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from moorage.backends.lvm.backend import LvmBackend, lv_name
 from moorage.host.direct_io import Watcher
 from moorage.host.lvm import Group, LogicalVolume
-from moorage.pools.backend import Freeze, Missing, Usage
+from moorage.pools.backend import Clone, Freeze, Missing, PoolUsage
 from moorage.pools.record import Entry, Volume
 from moorage.util.errors import Unavailable, WrongState
 from moorage.util.quantity import GiB, MiB, round_up
@@ -15,14 +15,12 @@ from moorage.util.quantity import GiB, MiB, round_up
 _THIN_POOL, _THIN_POOL_TAG = "moorage_thin", "moorage.thin-pool"
 # About four times what lvm would choose, because snapshots multiply the mappings.
 _DATA_PER_METADATA_BYTE, _MIN_METADATA, _MAX_METADATA = 256, 8 * MiB, 15 * GiB
-# Filesystems on a thin pool are damaged when it runs out, so admission stops well before.
+# Filesystems on a thin pool are damaged when it runs out, so it takes nothing new well before.
 _WARNING_PERCENT = {"data": 80, "metadata": 60}
 _STOP_PERCENT = {"data": 90, "metadata": 75}
 
 
 class ThinBackend(LvmBackend):
-    branches = True
-
     def open(self, *, may_create: bool) -> str:
         name = super().open(may_create=may_create)
         if may_create and not self._group.report().volume(_THIN_POOL):
@@ -34,20 +32,20 @@ class ThinBackend(LvmBackend):
             self._group.forget_report()
         return name
 
-    def survey(self, volumes: Sequence[Volume]) -> list[Entry]:
-        super().survey(volumes)
+    def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
+        super().maintain(volumes)
         if not self._group.report().totals.vg_missing_pv_count:
             self._extend_thin_pool()
         return []
 
-    def measure(self, volumes: Sequence[Volume]) -> Usage:
+    def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         group = self._group.report()
         pool = self._thin_pool(group)
-        usage = assess(pool, overcommitted=self._spec.ratio > 1)
+        usage = assess(pool, overcommitted=self.spec.ratio > 1)
         return replace(
             usage,
             unit=max(MiB, group.totals.vg_extent_size),
-            warnings=[*usage.warnings, *self._group.gate.notes],
+            warnings=[*usage.warnings, *self._group.filter.notes],
             fault=self._group.fault() or self._metadata_fault() or usage.fault,
             after_forgetting=self._group.after_forgetting(),
         )
@@ -55,13 +53,16 @@ class ThinBackend(LvmBackend):
     def allocate(self, volume: Volume) -> None:
         self._create(volume, f"--virtualsize={volume.size}b", "--thin", self._lvm.path(_THIN_POOL))
 
-    def branch(self, source: Volume, volume: Volume, freeze: Freeze) -> None:
-        with self._freezing(source, freeze):
-            self._create(volume, "--snapshot", self._lvm.path(lv_name(source)))
-        if volume.size > source.size:
-            self._extend(volume, volume.size)
+    def prepare_clone(self, source: Volume, volume: Volume) -> Clone:
+        def snapshot(freeze: Freeze) -> None:
+            with self._freezing(source, freeze):
+                self._create(volume, "--snapshot", self._lvm.path(lv_name(source)))
+            if volume.size > source.size:
+                self._extend(volume, volume.size)
 
-    def grow(self, volume: Volume, size: int, watch: Watcher) -> None:
+        return Clone(volume, snapshot)
+
+    def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         if size > self._size(volume):
             self._extend(volume, size)
 
@@ -79,9 +80,9 @@ class ThinBackend(LvmBackend):
 
     def _make_thin_pool(self) -> None:
         totals = self._group.report().totals
-        data, metadata = _split(totals.vg_free, totals.vg_extent_size, self._spec.cap)
+        data, metadata = _split(totals.vg_free, totals.vg_extent_size, self.spec.cap)
         if data <= 0:
-            raise Unavailable(f"{self._spec.location} has no room for a thin pool. Add a disk.")
+            raise Unavailable(f"{self.spec.location} has no room for a thin pool. Add a disk.")
         with self._changing():
             self._lvm.run(
                 *("lvcreate", "--type=thin-pool", f"--name={_THIN_POOL}", "--zero=y", "--yes"),
@@ -95,7 +96,7 @@ class ThinBackend(LvmBackend):
         pool, extent = self._thin_pool(group), group.totals.vg_extent_size
         has_metadata = int(pool.lv_metadata_size)
         room = group.totals.vg_free + pool.lv_size + 2 * has_metadata
-        data, metadata = _split(room, extent, self._spec.cap, has_metadata)
+        data, metadata = _split(room, extent, self.spec.cap, has_metadata)
         if data - pool.lv_size < max(extent, _MIN_METADATA):  # lvm rounds to whole chunks
             return
         path = self._lvm.path(_THIN_POOL)
@@ -106,8 +107,8 @@ class ThinBackend(LvmBackend):
         self._group.forget_report()
 
 
-def assess(pool: LogicalVolume, *, overcommitted: bool) -> Usage:
-    """Without overcommit every promised byte exists, so only the metadata can run out."""
+def assess(pool: LogicalVolume, *, overcommitted: bool) -> PoolUsage:
+    """A thin pool's usage. Without overcommit, only its metadata can run out."""
     data = float(pool.data_percent or 100)
     full = {"metadata": float(pool.metadata_percent or 100), "data": data if overcommitted else 0}
     warnings = [
@@ -123,7 +124,7 @@ def assess(pool: LogicalVolume, *, overcommitted: bool) -> Usage:
         fault = "Its thin pool is nearly full."
     used = math.floor(pool.lv_size * data / 100)
     reserve = pool.lv_size * (100 - _STOP_PERCENT["data"]) // 100 if overcommitted else 0
-    return Usage(pool.lv_size - used, used, reserve, warnings=warnings, fault=fault)
+    return PoolUsage(pool.lv_size - used, used, reserve, warnings=warnings, fault=fault)
 
 
 def _split(room: int, extent: int, cap: int | None, least: int = 0) -> tuple[int, int]:

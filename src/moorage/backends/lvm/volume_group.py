@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from moorage.backends import devices
-from moorage.backends.devices import Gate, Refused
+from moorage.backends.devices import DeviceFilter, Refused
 from moorage.host import lvm
 from moorage.host.block import Device
 from moorage.host.lvm import Group, Lvm
@@ -25,7 +25,7 @@ _EVERYWHERE = ("/dev/*", "/dev/mapper/*")
 class VolumeGroup:
     def __init__(self, name: str, globs: Sequence[str]) -> None:
         self.lvm = Lvm(name)
-        self.gate = Gate()
+        self.filter = DeviceFilter()
         self.uuid = ""  # of the group that was opened
         self.reported = 0.0  # when the report was made
         self._name, self._globs = name, globs
@@ -90,7 +90,7 @@ class VolumeGroup:
             # A blank partition may hold a boot loader, so a glob's match isn't enough for one.
             if device not in members and (not device.disk or path in self._globs)
         }
-        return self.gate.offer(candidates, self._take)
+        return self.filter.offer(candidates, self._take)
 
     def _find(self) -> Group | None:
         candidates = devices.matching(self._globs or _EVERYWHERE)
@@ -140,7 +140,7 @@ class VolumeGroup:
         if not self._globs:
             fix = "Make it, or give the pool devices to make it from."
         elif any(map(glob.glob, self._globs)):
-            fix = " ".join(self.gate.notes[:4]) or "Check that its disks are present."
+            fix = " ".join(self.filter.notes[:4]) or "Check that its disks are present."
         else:
             fix = f"No device matches {', '.join(self._globs)}."
         return Missing(f"There is no volume group {self._name}. {fix}")

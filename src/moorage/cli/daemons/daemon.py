@@ -5,6 +5,7 @@ import asyncio
 import json
 import logging
 import os
+import resource
 import signal
 import sys
 from collections.abc import Coroutine
@@ -71,6 +72,8 @@ def run(daemon: Coroutine[Any, Any, None], log_level: str, log_format: str) -> N
     if log_format == "json":
         logging.root.handlers[0].setFormatter(_JsonFormatter())
     heap.prepare()
+    # A copy of a tree keeps each level open, at both ends.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     status = 1
     try:
         work = run_together(daemon, heap.keep_tidy(), _until_signalled())

@@ -5,10 +5,12 @@ import logging
 from pathlib import Path
 
 from moorage.api import names
+from moorage.backends.kinds import KINDS
 from moorage.cli.daemons import daemon
 from moorage.driver.server import serving_driver
 from moorage.pools.manager import PoolManager
 from moorage.pools.reloader import Reloader
+from moorage.volumes.manager import VolumeManager
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +33,10 @@ def main(argv: list[str]) -> None:
 
 async def _serve(options: argparse.Namespace) -> None:
     node = names.check_node_name(options.node_name)
-    manager = PoolManager(options.kubelet_dir, node)
-    reloader = Reloader(options.pools, manager, lambda: dict(options.node_label))
+    volumes = VolumeManager(PoolManager(KINDS, options.kubelet_dir, node))
+    reloader = Reloader(options.pools, volumes.pools, lambda: dict(options.node_label))
     await reloader.start()
-    async with serving_driver(options.endpoint, manager, node, options.kubelet_dir):
+    async with serving_driver(options.endpoint, volumes, node, options.kubelet_dir):
         log.info("Serving CSI at %s.", options.endpoint)
         await reloader.run()
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from moorage.admin import host_checks
 from moorage.api import names
+from moorage.backends.kinds import KINDS
 from moorage.cli.daemons import daemon, probes
 from moorage.csi.channels import DirectChannel
 from moorage.csi.client import DriverClient
@@ -28,13 +29,15 @@ from moorage.node.capacity import find_owner
 from moorage.node.peers import ClusterPeers
 from moorage.pools.manager import PoolManager
 from moorage.pools.reloader import Reloader
-from moorage.transfer.server import Sender
+from moorage.transfer.server import CopyServer
 from moorage.transfer.tls import TlsIdentity
 from moorage.util import http_server
 from moorage.util.aio import forever, run_together
 from moorage.util.errors import Invalid, Unavailable
 from moorage.util.quantity import MiB, parse_size
-from moorage.volumes.remote_clone import Receiver
+from moorage.volumes.export import Exporter
+from moorage.volumes.manager import VolumeManager
+from moorage.volumes.remote_clone import RemoteCloner
 
 log = logging.getLogger(__name__)
 
@@ -94,11 +97,12 @@ class _NodeDaemon:
         self._registrar = Registrar(
             names.DRIVER, self._socket, self._kubelet_dir / "plugins_registry"
         )
-        self._manager = PoolManager(
-            self._kubelet_dir, self._name, lambda: self._agent.named_handles()
+        pools = PoolManager(
+            KINDS, self._kubelet_dir, self._name, lambda: self._agent.named_handles()
         )
+        self._volumes = VolumeManager(pools)
         self._labels: Mapping[str, str] = {}
-        self._reloader = Reloader(options.pools, self._manager, lambda: self._labels)
+        self._reloader = Reloader(options.pools, pools, lambda: self._labels)
         self._kube = Kube(options.kubeconfig, options.namespace)
         self._nodes = Informer(self._kube, Node, Selector(fields=f"metadata.name={self._name}"))
         self._nodes.on_object(self._keep_labels)
@@ -126,14 +130,14 @@ class _NodeDaemon:
                 "The API server is unread, so new pools and those with selectors must wait."
             )
         await self._reloader.start()
-        receiver, sending = self._copies()
+        remote, sending = self._copies()
         async with serving_driver(
-            self._socket, self._manager, self._name, self._kubelet_dir, receiver
+            self._socket, self._volumes, self._name, self._kubelet_dir, remote
         ) as services:
             reconciling = self._reconcile(DriverClient(DirectChannel(services)))
             await run_together(self._registrar.run(), self._reloader.run(), reconciling, sending())
 
-    def _copies(self) -> tuple[Receiver | None, Callable[[], Coroutine[Any, Any, None]]]:
+    def _copies(self) -> tuple[RemoteCloner | None, Callable[[], Coroutine[Any, Any, None]]]:
         if not (endpoint := self._options.copy_endpoint):
             return None, forever
         try:
@@ -143,8 +147,10 @@ class _NodeDaemon:
             raise Unavailable(f"--copy-endpoint can't be served: {error}") from None
         identity, peers = TlsIdentity(), ClusterPeers(self._kube, self._name)
         self._agent.copies = CopyEndpoint(endpoint[0], endpoint[1], identity.certificate)
-        sender = Sender(self._manager, identity, peers, self._options.copy_rate)
-        return Receiver(self._manager, identity, peers, self._name), lambda: sender.serve(listener)
+        server = CopyServer(Exporter(self._volumes), identity, peers, self._options.copy_rate)
+        return RemoteCloner(self._volumes, identity, peers, self._name), lambda: server.serve(
+            listener
+        )
 
     async def _reconcile(self, client: DriverClient) -> None:
         await self._nodes.synced.wait()
