@@ -1,1 +1,1 @@
-"""What the node and the controller agree on: names, class parameters and the rule of capacity."""
+"""The terms that node and controller share: names, class parameters and the rule of capacity."""

@@ -43,7 +43,7 @@ class PoolCapacity(msgspec.Struct, frozen=True):
         )
 
     def after(self, size: int, filesystem: str | None) -> "PoolCapacity":
-        """What is left once this volume is charged, whether or not it fits."""
+        """The capacity left once this volume is charged, whether or not it fits."""
         cost, devices = self.cost(size, filesystem), self.devices
         if devices and cost in devices:
             taken = devices.index(cost)

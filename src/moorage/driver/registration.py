@@ -20,7 +20,7 @@ class Registrar:
         self._refused = False
 
     async def run(self) -> None:
-        """The driver must be serving already, because kubelet calls it before it answers us."""
+        """Stay registered. The driver must be serving, as kubelet calls it before it answers."""
         service = registration.DESCRIPTOR.services_by_name["Registration"]
         while True:
             self._refused = False

@@ -16,7 +16,7 @@ from moorage.volumes.stage import Access
 
 DEFAULT_SIZE = GiB
 
-_MAX_NAME = 128
+_MAX_NAME_BYTES = 128
 _PAGE_TOKEN = "after:"
 _MAX_PATH = 4000
 _Mode = csi.VolumeCapability.AccessMode
@@ -35,8 +35,8 @@ def require(**fields: Sized) -> None:
 
 
 def name(given: str) -> str:
-    if len(given.encode()) > _MAX_NAME:
-        raise Invalid(f"The name is past the limit of {_MAX_NAME} bytes.")
+    if len(given.encode()) > _MAX_NAME_BYTES:
+        raise Invalid(f"The name is past the limit of {_MAX_NAME_BYTES} bytes.")
     return stored_name(given)
 
 
@@ -98,13 +98,13 @@ def mount_point(field: str, text: str) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def page(volumes: Iterable[Volume], token: str, most: int) -> tuple[list[Volume], str]:
-    """A token is the last ID listed, so volumes that come and go can't shift the pages."""
-    if most < 0:
+def page(volumes: Iterable[Volume], token: str, size: int) -> tuple[list[Volume], str]:
+    """A page and the next token, which is the last ID listed so that changes can't shift pages."""
+    if size < 0:
         raise Invalid("max_entries can't be negative.")
     if token and not token.startswith(_PAGE_TOKEN):
         raise Busy("starting_token is not one that this driver gave. List from the start.")
     after = token.removeprefix(_PAGE_TOKEN)
     rest = sorted((volume for volume in volumes if volume.id > after), key=lambda v: v.id)
-    listed = rest[: most or None]
+    listed = rest[: size or None]
     return listed, f"{_PAGE_TOKEN}{listed[-1].id}" if len(listed) < len(rest) else ""

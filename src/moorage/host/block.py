@@ -48,7 +48,7 @@ class Device:
 
     @property
     def start(self) -> int:
-        """Where a partition starts on its disk."""
+        """The offset at which a partition starts on its disk."""
         return int(self.attribute("start") or 0) * _SYSFS_SECTOR
 
     @property
@@ -57,7 +57,7 @@ class Device:
 
     @property
     def sectors_changed(self) -> int:
-        """How many have been written or discarded since the device appeared."""
+        """The sectors that have been written or discarded since the device appeared."""
         counters = self.attribute("stat").split()
         return sum(int(counters[field]) for field in _CHANGE_COUNTERS if field < len(counters))
 
@@ -72,11 +72,11 @@ class Device:
         return {int(number): part for part in inside if (number := part.attribute("partition"))}
 
     def beneath(self) -> list["Device"]:
-        """What a RAID or device-mapper device is made of."""
+        """The devices that a RAID or device-mapper device is made of."""
         return [Device(name) for name in self._listing("slaves")]
 
     def attribute(self, name: str) -> str:
-        """Empty if the device has no such attribute, or has gone."""
+        """An attribute from sysfs, or nothing if the device has none such, or has gone."""
         with contextlib.suppress(OSError):
             return os.fsdecode((_ALL / self.name / name).read_bytes()).strip()
         return ""
@@ -108,7 +108,7 @@ def is_held(device: Path) -> bool:
 
 
 def signature(device: Path) -> str | None:
-    """What blkid recognises on a device or image: `xfs`, `LVM2_member`, `gpt partition table`."""
+    """The format that blkid recognises, such as `xfs`, `LVM2_member` or `gpt partition table`."""
     with opened(device, os.O_RDONLY) as fd:
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
         # blkid has one answer for a blank device and an unreadable one.

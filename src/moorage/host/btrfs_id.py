@@ -22,7 +22,7 @@ _HAS_METADATA_ID = 1 << 10
 
 
 def renew(device: Path) -> None:
-    """The old ID stays in every tree block, which Linux 5.0 and later know to expect.
+    """Write a new ID. The old one stays in every tree block, as Linux 5.0 and later expect.
 
     A superblock that is damaged, or has another checksum than Moorage's mkfs gives, is left alone.
     """

@@ -16,7 +16,7 @@ _survivors: dict[str, subprocess.Popen[bytes]] = {}
 
 
 class CommandFailed(MoorageError):
-    """`status` is None if the program didn't start or didn't finish."""
+    """The error for a failed program. `status` is None if it didn't start or didn't finish."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)

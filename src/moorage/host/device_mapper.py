@@ -1,4 +1,4 @@
-"""What the kernel says of device-mapper's devices, without running a program."""
+"""Device-mapper's devices, as the kernel describes them without a program's help."""
 
 import errno
 import fcntl

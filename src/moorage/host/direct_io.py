@@ -41,7 +41,7 @@ def wipe(device: Path, start: int, watch: Watcher) -> Iterator[int]:
 
 
 def read(device: Path, offset: int, length: int) -> bytes:
-    """What is on the disk itself. Both numbers must be multiples of its sector."""
+    """The bytes on the disk itself. Both numbers must be multiples of its sector."""
     with uncached(device, os.O_RDONLY) as fd, mmap.mmap(-1, length) as buffer:
         return buffer[: os.preadv(fd, [buffer], offset)]
 

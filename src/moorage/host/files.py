@@ -26,7 +26,7 @@ def opened(path: Path | str | bytes, flags: int) -> Iterator[int]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A crash leaves the old content or the new, never a mixture."""
+    """Replace a file, so that a crash leaves the old content or the new and never a mixture."""
     unfinished = path.with_name(path.name + UNFINISHED_SUFFIX)
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     try:
@@ -106,7 +106,7 @@ def try_reflink(source: int, target: int) -> bool:
 
 
 def has_reflinks(file: Path) -> bool:
-    """Whether this file's filesystem has. Asking changes nothing, and needs no free space."""
+    """Whether the file's filesystem has reflinks. Asking changes nothing, and needs no space."""
     with opened(file, os.O_RDWR) as fd:
         try:
             fcntl.ioctl(fd, _FICLONE, fd)
@@ -117,7 +117,7 @@ def has_reflinks(file: Path) -> bool:
 
 
 def _overwrite_in_place(fd: int) -> None:
-    """On btrfs an overwrite otherwise needs new space, which preallocation didn't promise."""
+    """Turn copy-on-write off, or on btrfs an overwrite would need space that wasn't promised."""
     with contextlib.suppress(OSError):  # other filesystems have no such flag, nor the need
         (flags,) = struct.unpack("i", fcntl.ioctl(fd, _GET_FLAGS, bytes(4)))
         fcntl.ioctl(fd, _SET_FLAGS, struct.pack("i", flags | _NO_COPY_ON_WRITE))

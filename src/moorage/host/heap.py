@@ -7,14 +7,14 @@ import gc
 from moorage.util.quantity import KiB, MiB
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
-_TIDY_SECONDS = 30
+_COLLECT_SECONDS = 30
 
 _libc = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_libc, "malloc_trim")
 
 
 def prepare() -> None:
-    """Call it once the modules are imported, and before any thread starts."""
+    """Tune the allocators, once the modules are imported and before any thread starts."""
     gc.freeze()  # so that a collection needn't look at them
     if _IS_GLIBC:
         # Or each thread has a heap, which keeps twice the largest block that it ever held.
@@ -23,10 +23,10 @@ def prepare() -> None:
         _libc.mallopt(_MMAP_THRESHOLD, 512 * KiB)  # every read of a connection asks for 256Ki
 
 
-async def keep_tidy() -> None:
-    """Python collects by counting objects, and a broken connection is a few very large ones."""
+async def collect_regularly() -> None:
+    """Collect garbage now and then. Python counts objects, so it overlooks a few large ones."""
     while True:
-        await asyncio.sleep(_TIDY_SECONDS)
+        await asyncio.sleep(_COLLECT_SECONDS)
         gc.collect()
         if _IS_GLIBC:
             _libc.malloc_trim(0)

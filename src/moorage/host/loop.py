@@ -142,7 +142,7 @@ def ensure_attached(backing: Path, *, read_only: bool = False) -> Path:
 
 
 def detach(device: Path) -> bool:
-    """False if something still holds the device; the kernel then detaches it at the last close."""
+    """Detach a device. Returns False if it is open; the kernel then does it at the last close."""
     loop = describe(device)
     return loop is None or release(loop)
 

@@ -66,7 +66,7 @@ class Segment(msgspec.Struct):
     seg_pe_ranges: str
 
 
-class Group(msgspec.Struct):
+class GroupReport(msgspec.Struct):
     """A volume group. One with no totals holds the physical volumes that are in none."""
 
     vg: list[Totals] = []
@@ -83,7 +83,7 @@ class Group(msgspec.Struct):
 
 
 class _Report(msgspec.Struct):
-    report: list[Group]
+    report: list[GroupReport]
 
 
 _FIELDS = {
@@ -101,14 +101,14 @@ class Lvm:
     def __init__(self, group: str, timeout: float = 120) -> None:
         self.group = group
         self.devices: set[Device] = set()
-        self.turn = threading.RLock()  # hold it to run several commands with none in between
+        self.lock = threading.RLock()  # hold it to run several commands with none in between
         self._timeout = timeout
 
     def run(self, command: str, *arguments: str | Path, also: Iterable[Device] = ()) -> str:
         shown = [f"a|^{device.path}$|" for device in sorted({*self.devices, *also})]
         devices = f"devices {{ {_DEVICE_SETTINGS} global_filter={json.dumps([*shown, 'r|.*|'])} }}"
         settings = " ".join([*_SETTINGS, devices])
-        with self.turn:
+        with self.lock:
             try:
                 return commands.run(
                     *("lvm", command, *arguments, "--config", settings),
@@ -120,7 +120,7 @@ class Lvm:
                 brief = str(error).replace(f" --config '{settings}'", "")
                 raise commands.CommandFailed(brief, error.status) from None
 
-    def report(self, also: Iterable[Device] = ()) -> list[Group]:
+    def report(self, also: Iterable[Device] = ()) -> list[GroupReport]:
         if not self.devices and not also:
             return []
         columns = [
@@ -143,7 +143,7 @@ class Lvm:
         return "-".join(part.replace("-", "--") for part in (self.group, volume))
 
     def device(self, volume: str) -> Path | None:
-        """None unless it is active."""
+        """The logical volume's device, or None unless it is active."""
         found = device_mapper.devices().get(self.mapped_name(volume))
         return found.path if found else None
 
@@ -157,7 +157,7 @@ class Lvm:
         )
 
     def resume(self, prefix: str) -> None:
-        """An lvm that was killed may leave a volume suspended, and all its users waiting."""
+        """Resume the volumes that a killed lvm left suspended, with all their users waiting."""
 
         def suspended() -> list[str]:
             return [
@@ -166,7 +166,7 @@ class Lvm:
                 if name.startswith(self.mapped_name(prefix)) and device_mapper.is_suspended(device)
             ]
 
-        with self.turn:
+        with self.lock:
             # A refresh puts back the table that the metadata describes, so it is tried first.
             for name in suspended():
                 volume = _MAPPED_PART.findall(name)[1].replace("--", "-")

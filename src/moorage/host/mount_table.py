@@ -1,4 +1,4 @@
-"""What is mounted where, as the kernel tells it."""
+"""The mount table, as the kernel gives it."""
 
 import os
 import re
@@ -45,7 +45,7 @@ class MountTable:
         return cls(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
 
     def __iter__(self) -> Iterator[Mount]:
-        """The oldest first."""
+        """The mounts, the oldest first."""
         return iter(self._mounts.values())
 
     def at(self, path: Path) -> Mount | None:
@@ -100,7 +100,7 @@ class MountTable:
         ]
 
     def covered_by(self, mount: Mount) -> Place:
-        """Where the mount is. Propagation may show one mount at several paths, all of one place."""
+        """The place that the mount covers. Propagation may show one mount at several paths."""
         parent = self._mounts.get(mount.parent)
         return _place_within(parent, mount.point) if parent else Place("", mount.point)
 

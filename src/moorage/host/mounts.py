@@ -22,7 +22,7 @@ _FROM_EMPTY_PATH, _AT_EMPTY_PATH, _AT_FDCWD, _UMOUNT_NOFOLLOW = 0x4, 0x1000, -10
 
 
 class Unmountable(WrongState):
-    """The filesystem refused its device."""
+    """The error for a device that its filesystem refused."""
 
 
 def mount(device: Path, target: Path, fstype: str, options: MountOptions) -> None:
@@ -52,7 +52,7 @@ def bind(source: Path, target: Path, attributes: int = 0) -> None:
 
 
 def unmount(target: Path) -> None:
-    """Never lazy: success means that the mount is gone."""
+    """Unmount, never lazily, so that success means that the mount is gone."""
     try:
         umount(bytes(target), _UMOUNT_NOFOLLOW)
     except OSError as error:
@@ -106,7 +106,7 @@ def _configure(context: int, option: str) -> None:
 
 
 def _reason(context: int, error: OSError) -> str:
-    """What the filesystem said about the failure, else the error code's meaning."""
+    """The filesystem's own words for the failure, or else the error code's meaning."""
     try:
         return os.read(context, 1024).decode(errors="replace").removeprefix("e ").strip()
     except OSError:

@@ -66,7 +66,7 @@ def read_table(disk: Device) -> Table | None:
 
 
 def write_table(fd: int, disk: Device, table: Table) -> None:
-    """Nothing recognises the table until its last sector is written, so a crash leaves none."""
+    """Write a table. Nothing recognises it until the last write, so a crash leaves none."""
     sector = disk.sector
     last, span = disk.size // sector - 1, _ENTRIES_BYTES // sector
     entries = b"".join(
@@ -101,7 +101,7 @@ def shown(disk: Device, number: int, partition: Partition) -> Device | None:
 
 
 def show(disk: Device, number: int, partition: Partition) -> Device:
-    """Works where the kernel reads no tables itself, and while other partitions are in use."""
+    """Have the kernel show one partition, even if it reads no tables or others are in use."""
     deadline = time.monotonic() + _RELEASE_SECONDS
     while not ((found := shown(disk, number, partition)) and found.path.exists()):
         if time.monotonic() > deadline:
@@ -113,7 +113,7 @@ def show(disk: Device, number: int, partition: Partition) -> Device:
 
 
 def hide(disk: Device, number: int) -> bool:
-    """False if something has the partition open."""
+    """Have the kernel drop a partition. Returns False if something has it open."""
     deadline = time.monotonic() + _RELEASE_SECONDS  # udev opens it for a moment after each change
     while not _change(disk, _DELETE, number):
         if time.monotonic() > deadline:

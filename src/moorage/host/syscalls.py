@@ -10,7 +10,7 @@ _libc.syscall.restype = ctypes.c_long
 
 
 def syscall(*arguments: int | bytes | ctypes.Array[ctypes.c_char]) -> int:
-    """Only for calls from 424 on, which have the same number on every architecture."""
+    """Make a system call. Only those from 424 on have the same number on every architecture."""
     return _checked(
         _libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
     )

@@ -29,7 +29,7 @@ class Quota(NamedTuple):
 
 
 def enforced(on: Path) -> bool:
-    """`on` is any directory of the filesystem."""
+    """Whether project quotas are enforced on the filesystem that holds this directory."""
     try:
         (flags,) = struct.unpack_from("=2xH", _quotactl(on, _GET_STATE, 0, bytes(256)))
     except OSError as error:
@@ -45,7 +45,7 @@ def project_of(directory: Path) -> int:
 
 
 def assign(directory: Path, project: int) -> None:
-    """All that is made beneath the directory from now on belongs to the project."""
+    """Give the project all that is made beneath the directory from now on."""
     with opened(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) as fd:
         flags, extent, extents, _, cow = _attributes(fd)
         changed = _ATTRIBUTES.pack(flags | _INHERIT, extent, extents, project, cow)
@@ -62,14 +62,9 @@ def quota(on: Path, project: int) -> Quota:
 
 
 def limit(on: Path, project: int, size: int, inodes: int) -> None:
-    """Zero lifts a limit."""
-    limits = (size // _BLOCK, 0, inodes, 0)
-    _quotactl(
-        on,
-        _SET_LIMITS,
-        project,
-        _QUOTA.pack(1, _PROJECT_QUOTA, _ALL_LIMITS, project, *limits, 0, 0),
-    )
+    """Set a project's limits. Zero lifts one."""
+    quota = _QUOTA.pack(1, _PROJECT_QUOTA, _ALL_LIMITS, project, size // _BLOCK, 0, inodes, 0, 0, 0)
+    _quotactl(on, _SET_LIMITS, project, quota)
 
 
 def _attributes(fd: int) -> tuple[int, ...]:

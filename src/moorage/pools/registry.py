@@ -54,7 +54,7 @@ class Registry:
             raise WrongState(self._refusal)
 
     def holdings(self, spec: PoolSpec) -> Holdings:
-        """What the pool was last known to hold."""
+        """The holdings that the pool was last known to have."""
         known = self._find(spec)
         return known.holds if known else {}
 

@@ -153,7 +153,7 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
     @property
     def ratio(self) -> Fraction:
-        """How many bytes may be promised for each real one."""
+        """The bytes that may be promised for each real one."""
         return Fraction(1)
 
     def selects(self, node_labels: Mapping[str, str]) -> bool:

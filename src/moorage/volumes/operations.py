@@ -77,7 +77,5 @@ class Operations:
     def _forget(self, name: str, operation: _Operation) -> None:
         if self._operations.get(name) is operation:
             del self._operations[name]
-        if (
-            operation.expiry
-        ):  # or it would hold the failure's frames, and a copy's buffers with them
+        if operation.expiry:  # or it would hold the failure's frames, and so a copy's buffers
             operation.expiry.cancel()

@@ -122,7 +122,7 @@ class Subvolumes:
         btrfs.destroy(self._on, btrfs.subvolume_id(top))
 
     def usage(self, top: Path) -> VolumeUsage:
-        group = btrfs.groups(self._on).get(btrfs.subvolume_id(top), btrfs.Group())
+        group = btrfs.groups(self._on).get(btrfs.subvolume_id(top), btrfs.QuotaGroup())
         return VolumeUsage(group.referenced)
 
     def allocated(self, sizes: Mapping[Path, int]) -> int:
@@ -148,7 +148,7 @@ class Subvolumes:
                 with contextlib.suppress(OSError):  # stage tries again, and says why it can't
                     self.limit(top, size)
         elif state.stale:
-            btrfs.recount(self._on)
+            btrfs.rescan(self._on)
         return [
             f"Volume {top.name} holds btrfs subvolumes, which its size doesn't limit."
             for top in sizes

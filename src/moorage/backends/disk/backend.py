@@ -66,7 +66,7 @@ class DiskBackend(Backend):
         return self.spec.location
 
     def close(self) -> None:
-        """No disk is kept open, so that any can be unplugged."""
+        """Do nothing: no disk is kept open, so that any can be unplugged."""
 
     def scan(self) -> list[Entry]:
         return self._new_entries()

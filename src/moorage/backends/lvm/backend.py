@@ -10,7 +10,7 @@ from pathlib import Path
 from moorage.backends.lvm.volume_group import VolumeGroup
 from moorage.host import device_mapper
 from moorage.host.commands import CommandFailed
-from moorage.host.lvm import Group, LogicalVolume
+from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools import record
 from moorage.pools.backend import Backend, Freeze
 from moorage.pools.record import STORED_NAME, Entry, Unreadable, Volume
@@ -85,7 +85,7 @@ class LvmBackend(Backend):
         return [self._read(found) for found in own_volumes(self._group.report())]
 
     def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
-        with self._lvm.turn:
+        with self._lvm.lock:
             group = self._group.report()
             if self._group.reported > self._last_created:  # or it lacks our latest volumes
                 whole = {found.lv_name for found in group.lv if found.lv_attr[8] != _PARTIAL}
@@ -100,7 +100,7 @@ class LvmBackend(Backend):
 
     def save(self, volume: Volume) -> None:
         name, new = lv_name(volume), record_tag(volume)
-        with self._changing(), self._lvm.turn:
+        with self._changing(), self._lvm.lock:
             old = self._tags.pop(name, None) or _record_tags(self._find(name))
             changes = [f"--deltag={tag}" for tag in old if tag != new]
             # lvm commits the two together.
@@ -156,13 +156,13 @@ class LvmBackend(Backend):
         return found.lv_size if found else 0
 
     def _discard(self, name: str) -> None:
-        with self._changing(), self._lvm.turn:
+        with self._changing(), self._lvm.lock:
             self._lvm.run("lvremove", "--yes", self._lvm.path(name))
             self._group.forget_report()
 
     def _discard_leftovers(self) -> None:
         """Remove the temporary volumes that outlasted a crash, or a failure to remove them."""
-        with self._lvm.turn:
+        with self._lvm.lock:
             for found in self._group.report().lv:
                 temporary = TEMPORARY_TAG in found.tags and found.lv_name.startswith("moorage_")
                 if temporary and found.lv_name not in self._temporaries:
@@ -220,7 +220,7 @@ def record_tag(volume: Volume) -> str:
     return _RECORD_TAG + base64.b64encode(record.encode(volume)).decode()
 
 
-def own_volumes(group: Group) -> list[LogicalVolume]:
+def own_volumes(group: GroupReport) -> list[LogicalVolume]:
     return list(filter(_volume_name, group.lv))
 
 

@@ -80,11 +80,11 @@ class ThickBackend(LvmBackend):
         if more <= 0:
             return
         name = _SPARE + secrets.token_hex(8)
-        with contextlib.ExitStack() as holding_turn:
+        with contextlib.ExitStack() as holding_lock:
             try:
                 self._create_temporary(name, more, *_UNWIPED, self._lvm.group)
                 direct_io.zero(self._lvm.activate(name), 0, more, watch)
-                holding_turn.enter_context(self._lvm.turn)  # or a new volume might take them
+                holding_lock.enter_context(self._lvm.lock)  # or a new volume might take them
                 zeroed = self._extents(name)
             finally:
                 self._remove_temporary(name)
@@ -115,7 +115,7 @@ class ThickBackend(LvmBackend):
             self._lvm.run("lvcreate", *fixed, "--ignoreactivationskip", *arguments)
 
     def _remove_temporary(self, name: str) -> None:
-        with self._lvm.turn:
+        with self._lvm.lock:
             self._temporaries.discard(name)
             if self._exists(name):
                 self._discard(name)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from moorage.backends.lvm.backend import LvmBackend, lv_name
 from moorage.host.direct_io import Watcher
-from moorage.host.lvm import Group, LogicalVolume
+from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools.backend import Clone, Freeze, Missing, PoolUsage
 from moorage.pools.record import Entry, Volume
 from moorage.util.errors import Unavailable, WrongState
@@ -66,7 +66,7 @@ class ThinBackend(LvmBackend):
         if size > self._size(volume):
             self._extend(volume, size)
 
-    def _thin_pool(self, group: Group) -> LogicalVolume:
+    def _thin_pool(self, group: GroupReport) -> LogicalVolume:
         pool, path = group.volume(_THIN_POOL), self._lvm.path(_THIN_POOL)
         if pool is None:
             raise Missing(f"The thin pool {path} is gone.")

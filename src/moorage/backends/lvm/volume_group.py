@@ -11,7 +11,7 @@ from moorage.backends import devices
 from moorage.backends.devices import DeviceFilter, Refused
 from moorage.host import lvm
 from moorage.host.block import Device
-from moorage.host.lvm import Group, Lvm
+from moorage.host.lvm import GroupReport, Lvm
 from moorage.pools.backend import Missing
 from moorage.util.errors import Unavailable, WrongState
 
@@ -30,7 +30,7 @@ class VolumeGroup:
         self.reported = 0.0  # when the report was made
         self._name, self._globs = name, globs
         self._lock: int | None = None
-        self._report: Group | None = None
+        self._report: GroupReport | None = None
 
     def open(self, *, may_create: bool) -> None:
         lvm.LOCKS.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -48,8 +48,8 @@ class VolumeGroup:
             os.close(self._lock)
             self._lock = None
 
-    def report(self, max_age: float = float("inf")) -> Group:
-        with self.lvm.turn:
+    def report(self, max_age: float = float("inf")) -> GroupReport:
+        with self.lvm.lock:
             if self._report is None or time.monotonic() - self.reported > max_age:
                 self._report = None
                 report = self._ours(self.lvm.report())
@@ -62,7 +62,7 @@ class VolumeGroup:
             return self._report
 
     def forget_report(self) -> None:
-        with self.lvm.turn:
+        with self.lvm.lock:
             self._report = None
 
     def fault(self) -> str:
@@ -92,7 +92,7 @@ class VolumeGroup:
         }
         return self.filter.offer(candidates, self._take)
 
-    def _find(self) -> Group | None:
+    def _find(self) -> GroupReport | None:
         candidates = devices.matching(self._globs or _EVERYWHERE)
         self.lvm.devices = set(filter(lvm.is_physical_volume, candidates))
         report = self._ours(self.lvm.report())
@@ -101,7 +101,7 @@ class VolumeGroup:
         self._report, self.reported = report, time.monotonic()
         return report
 
-    def _ours(self, groups: list[Group]) -> Group | None:
+    def _ours(self, groups: list[GroupReport]) -> GroupReport | None:
         found = [group for group in groups if group.vg and group.totals.vg_name == self._name]
         if len(found) > 1:
             raise WrongState(
@@ -121,7 +121,7 @@ class VolumeGroup:
                 *(f"--metadatasize={_METADATA_SIZE}", device.path),
                 also=[device],
             )
-        with self.lvm.turn:
+        with self.lvm.lock:
             command = "vgextend" if self.lvm.devices else "vgcreate"
             self.lvm.run(command, self._name, device.path, also=[device])
             self.lvm.devices = {*self.lvm.devices, device}

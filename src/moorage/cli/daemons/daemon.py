@@ -1,4 +1,4 @@
-"""What the daemons share: their flags, their logging and their way of ending."""
+"""The daemons' common parts: their flags, their logging and their way of ending."""
 
 import argparse
 import asyncio
@@ -76,7 +76,7 @@ def run(daemon: Coroutine[Any, Any, None], log_level: str, log_format: str) -> N
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     status = 1
     try:
-        work = run_together(daemon, heap.keep_tidy(), _until_signalled())
+        work = run_together(daemon, heap.collect_regularly(), _until_signalled())
         uvloop.new_event_loop().run_until_complete(work)
         status = 0
     except (MoorageError, OSError) as error:

@@ -114,7 +114,7 @@ class _NodeDaemon:
         await run_together(serving, self._nodes.run(), self._agent.watch(), self._serve())
 
     def _keep_labels(self, node: Node) -> None:
-        """They outlast the Node, so that deleting it takes no pool away."""
+        """Remember the Node's labels, so that deleting it takes no pool away."""
         self._labels = node.labels
 
     def _unready(self) -> str | None:
