@@ -11,7 +11,6 @@ from moorage.kube.client import Kube
 from moorage.kube.core import Event
 from moorage.kube.objects import Body, Object
 from moorage.kube.timestamps import timestamp
-from moorage.util.aio import Lull, run_together
 from moorage.util.errors import MoorageError
 from moorage.util.text import shorten
 
@@ -31,48 +30,26 @@ class _Said:
     allowance: float = _BURST
 
 
-class _Outbox:
-    def __init__(self, kube: Kube, lull: Lull | None = None) -> None:
-        self._kube, self._lull = kube, lull
-        self._events: asyncio.Queue[Body] = asyncio.Queue(_MAX_REMEMBERED)
-
-    def put(self, event: Body) -> None:
-        with contextlib.suppress(asyncio.QueueFull):
-            self._events.put_nowait(event)
-
-    async def run(self) -> None:
-        while True:
-            event = await self._events.get()
-            if self._lull:
-                await self._lull.wait()
-            try:
-                await self._kube.create(Event, event)
-            except MoorageError as error:
-                log.info("An Event was not posted: %s", error)
-
-
 class Recorder:
-    def __init__(
-        self, kube: Kube, component: str, host: str = "", lull: Lull | None = None
-    ) -> None:
-        self._source = {"component": component, "host": host}
-        self._prompt, self._unhurried = _Outbox(kube), _Outbox(kube, lull)
+    def __init__(self, kube: Kube, component: str, host: str = "") -> None:
+        self._kube, self._source = kube, {"component": component, "host": host}
+        self._pending: asyncio.Queue[Body] = asyncio.Queue(_MAX_REMEMBERED)
         self._said: OrderedDict[tuple[str, str], _Said] = OrderedDict()
 
     def normal(self, about: Object, reason: str, message: str) -> None:
-        self._record(self._prompt, about, "Normal", reason, message)
+        self._record(about, "Normal", reason, message)
 
     def warning(self, about: Object, reason: str, message: str) -> None:
-        self._record(self._prompt, about, "Warning", reason, message)
-
-    def success(self, about: Object, reason: str, message: str) -> None:
-        """It waits for the lull, to leave the API server to the work itself."""
-        self._record(self._unhurried, about, "Normal", reason, message)
+        self._record(about, "Warning", reason, message)
 
     async def run(self) -> None:
-        await run_together(self._prompt.run(), self._unhurried.run())
+        while True:
+            try:
+                await self._kube.create(Event, await self._pending.get())
+            except MoorageError as error:
+                log.info("An Event was not posted: %s", error)
 
-    def _record(self, outbox: _Outbox, about: Object, kind: str, reason: str, message: str) -> None:
+    def _record(self, about: Object, kind: str, reason: str, message: str) -> None:
         message = shorten(message)
         if not self._is_news((about.uid, reason), message):
             return
@@ -91,7 +68,8 @@ class Recorder:
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
         }
-        outbox.put(event)
+        with contextlib.suppress(asyncio.QueueFull):
+            self._pending.put_nowait(event)
 
     def _is_news(self, topic: tuple[str, str], message: str) -> bool:
         now = time.monotonic()

@@ -25,7 +25,7 @@ from moorage.node.snapshotter import Snapshotter
 from moorage.node.thawer import Thawer
 from moorage.node.volume_gc import Sweeper
 from moorage.node.volume_maker import VolumeMaker
-from moorage.util.aio import KeyedLocks, Lull, run_together
+from moorage.util.aio import KeyedLocks, run_together
 
 
 class Agent:
@@ -47,8 +47,6 @@ class Agent:
             *(self._claims, self._volumes, self._contents),
             *(self._classes, self._reports, self._capacities),
         )
-        self._lull = Lull()  # in the making and binding of volumes
-        self._volumes.on_object(lambda _: self._lull.disturb())
 
     async def watch(self) -> None:
         """Keep the caches. It starts before the driver, whose pools ask for `named_handles`."""
@@ -78,7 +76,7 @@ class Agent:
         return frozenset(filter(None, handles))
 
     async def run(self, client: DriverClient, capacity_owner: OwnerReference | None) -> None:
-        events = Recorder(self._kube, "moorage-node", self._node, self._lull)
+        events = Recorder(self._kube, "moorage-node", self._node)
         stock = Inventory(client)
         context = Context(
             self._kube,
@@ -115,7 +113,7 @@ class Agent:
         claims = ClaimLookup(self._kube, self._node)
         queues = (
             Provisioner(context, maker, locks).queue,
-            Sweeper(context, stock, maker, locks, self._lull).queue,
+            Sweeper(context, stock, maker, locks).queue,
             Reclaimer(context, self._is_here, claim_naming=claims.naming).queue,
             Reporter(
                 context,

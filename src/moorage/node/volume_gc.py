@@ -13,16 +13,15 @@ from moorage.node.context import Context
 from moorage.node.inventory import Inventory
 from moorage.node.provisioner import admitted_group
 from moorage.node.volume_maker import VolumeMaker
-from moorage.util.aio import KeyedLocks, Lull
+from moorage.util.aio import KeyedLocks
 
 
 class Sweeper:
     def __init__(
-        self, context: Context, stock: Inventory, maker: VolumeMaker, locks: KeyedLocks, lull: Lull
+        self, context: Context, stock: Inventory, maker: VolumeMaker, locks: KeyedLocks
     ) -> None:
         self.queue = WorkQueue("sweeping", self._reconcile, context.options, self._lane)
         self._context, self._stock, self._maker, self._locks = context, stock, maker, locks
-        self._lull = lull
         self._undelivered: dict[str, inventory.Volume] = {}
         # The copies whose claims we saw being deleted.
         self._deleted: deque[str] = deque(maxlen=MAX_VOLUMES_PER_POOL)
@@ -57,10 +56,6 @@ class Sweeper:
             self.queue.add(name)
 
     async def _reconcile(self, name: str) -> None:
-        volume = self._undelivered.get(name)
-        if volume and self._by_handle[volume.id] and not volume.source_id:
-            # It is empty until its first stage, which marks it too. So new volumes go first.
-            await self._lull.wait()
         # Under the provisioner's lock, so that it can't post a PV between our look and our discard.
         async with self._locks.hold(name):
             if volume := self._undelivered.get(name):

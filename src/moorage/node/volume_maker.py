@@ -124,7 +124,7 @@ class VolumeMaker:
         size = exact_size(made.volume.capacity_bytes)
         message = f"Made volume {made.name} of {size}{context.node and ' on ' + context.node}."
         await context.volumes.catch_up(posted)
-        context.events.success(made.claim, "ProvisioningSucceeded", message)
+        context.events.normal(made.claim, "ProvisioningSucceeded", message)
 
     def describes(self, volume: PersistentVolume, handle: str) -> bool:
         """Whether the PV is of this node's volume with this handle."""

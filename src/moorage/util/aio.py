@@ -80,24 +80,6 @@ class KeyedLocks:
                 del self._users[key], self._locks[key]
 
 
-class Lull:
-    """Lets work that nobody is waiting for give way to a burst, though not for ever."""
-
-    def __init__(self, quiet: float = 0.5, timeout: float = 30) -> None:
-        self._quiet, self._patience = quiet, timeout
-        self._quiet_at = self._impatient_at = 0.0
-
-    def disturb(self) -> None:
-        now = time.monotonic()
-        if now >= self._quiet_at:
-            self._impatient_at = now + self._patience
-        self._quiet_at = now + self._quiet
-
-    async def wait(self) -> None:
-        while (left := min(self._quiet_at, self._impatient_at) - time.monotonic()) > 0:
-            await asyncio.sleep(left)
-
-
 class Throttle:
     """Lets a burst through at once, and then so many a second."""
 
