@@ -40,22 +40,17 @@ class Provisioner:
         self.queue = WorkQueue("claims", self._reconcile, context.options, self._pools)
         self._context, self._maker, self._locks = context, maker, locks
         self._incomplete_since: dict[Group, float] = {}
-        self._untried: set[Group] = set()  # lone claims whose admission has only just arrived
-        context.claims.on_change(self._claim_changed)
+        context.claims.on_object(self._consider)
         context.volumes.on_change(self._volume_changed)
 
-    def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
-        node = self._context.node
-        if new and (group := admitted_group(new, node)):
-            if len(group.members) == 1 and not (old and admitted_group(old, node)):
-                self._untried.add(group)
+    def _consider(self, claim: Claim) -> None:
+        if group := admitted_group(claim, self._context.node):
             self.queue.add(group)
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         reference = old.spec.claim_ref if old and not new else None
-        claim = self._context.claims.get(reference.key) if reference else None
-        if claim and (group := admitted_group(claim, self._context.node)):
-            self.queue.add(group)
+        if reference and (claim := self._context.claims.get(reference.key)):
+            self._consider(claim)
 
     def _cached(self, group: Group) -> list[Claim | None]:
         return [self._context.claims.get(key) for key in group.claims]
@@ -66,20 +61,14 @@ class Provisioner:
 
     async def _reconcile(self, group: Group) -> float | None:
         since = self._incomplete_since.pop(group, time.monotonic())
-        untried = group in self._untried
-        self._untried.discard(group)
         if not self._unmade(group, self._cached(group)):
             return None
         async with contextlib.AsyncExitStack() as stack:
             for uid in sorted({member.uid for member in group.members}):
                 await stack.enter_async_context(self._locks.hold(volume_name(uid)))
-            live = self._cached(group)
             # Once we have acted, the cache may still show a claim that we gave back, or that was
             # deleted, volume and all. And it lacks the members that have yet to be labelled.
-            if not untried:
-                live = await asyncio.gather(
-                    *(self._context.kube.get(Claim, key) for key in group.claims)
-                )
+            live = await asyncio.gather(*(self._context.kube.get(Claim, k) for k in group.claims))
             claims = self._unmade(group, live)
             if not self._complete(group, live):
                 if (left := since + _GROUP_TIMEOUT_SECONDS - time.monotonic()) > 0:
