@@ -155,6 +155,20 @@ def test_one_object_is_patched_only_so_often_and_others_still_are(monkeypatch):
     assert len(requests) == client.MAX_PATCH_BURST + 1
 
 
+@pytest.mark.parametrize(
+    ("details", "code"),
+    [({}, 409), ({"causes": [{"reason": "FieldValueInvalid", "field": "metadata.labels"}]}, 422)],
+)
+@pytest.mark.parametrize("message", ["It is invalid.", "It was rejected."])
+def test_a_failed_patch_test_is_told_from_an_invalid_value_by_its_causes(details, code, message):
+    async def story(kube):
+        with pytest.raises(ApiError) as caught:
+            await kube.annotate(make(Node), {"key": "value"}, {})
+        assert caught.value.code == code
+
+    talk([reply({"reason": "Invalid", "message": message, "details": details}, 422)], story)
+
+
 def test_an_allowance_comes_back_and_is_then_forgotten(monkeypatch):
     clock, allowances = [0], Allowances(rate=1, burst=2)
     monkeypatch.setattr("time.monotonic", lambda: clock[0])

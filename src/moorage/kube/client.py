@@ -32,12 +32,17 @@ _PAGE = 500
 _MAX_THROTTLED_TRIES = 5
 
 
+class StatusCause(Part, frozen=True):
+    reason: str = ""
+    field: str = ""
+
+
 class ApiError(MoorageError):
     """`code` is the HTTP status, or 0 if no answer came; the request may then have taken effect."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, causes: tuple[StatusCause, ...] = ()) -> None:
         super().__init__(shorten(message))
-        self.code = code
+        self.code, self.causes = code, causes
 
     @property
     def outdated(self) -> bool:
@@ -58,9 +63,14 @@ class Selector(NamedTuple):
 EVERYTHING = Selector()
 
 
+class _StatusDetails(Part, frozen=True):
+    causes: tuple[StatusCause, ...] = ()
+
+
 class _Status(Part, frozen=True):
     code: int = 500
     message: str = ""
+    details: _StatusDetails = _StatusDetails()
 
 
 class _ListMetadata(Part, frozen=True):
@@ -183,8 +193,8 @@ class Kube:
         try:
             return await self._patch(target, steps, "json")
         except ApiError as error:
-            # A failed test is reported as a bare "invalid", without the cause that others name.
-            if error.code == 422 and "is invalid" not in str(error):
+            # A failed test is the only 422 that lists no cause.
+            if error.code == 422 and not error.causes:
                 raise ApiError(409, f"{target.api.kind} {target.key} has changed.") from None
             raise
 
@@ -317,7 +327,7 @@ def _error(content: bytes, code: int | None = None) -> ApiError:
         status = decoding.decode(_Status, content)
     except msgspec.DecodeError:
         status = _Status(message=content[:200].decode(errors="replace").strip())
-    return ApiError(code or status.code, status.message)
+    return ApiError(code or status.code, status.message, status.details.causes)
 
 
 def _unreachable(error: Exception) -> ApiError:

@@ -1,11 +1,12 @@
 """The sidecar's flags, which are upstream's: each field is the flag of the same name."""
 
+import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import Field, dataclass, fields, replace
 from typing import Any, NewType
 
-from moorage.util.errors import Invalid, choices
+from moorage.util.errors import Invalid
 
 Seconds = NewType("Seconds", float)
 
@@ -115,9 +116,10 @@ def parse(argv: list[str]) -> Settings:
         if not word.startswith("-"):
             raise Invalid(f"{word!r} is not a flag. A boolean takes its value like --flag=false.")
         if name not in FLAGS:
-            raise Invalid(
-                f"--{name} is unknown. {choices(name, FLAGS).partition('Use one')[0]}".strip()
+            hints = (
+                f" Did you mean {one}?" for one in difflib.get_close_matches(name.lower(), FLAGS)
             )
+            raise Invalid(f"--{name} is unknown.{next(hints, '')}")
         field = FLAGS[name]
         given = text if has_value else "true" if field.type is bool else next(words, None)
         if given is None:
