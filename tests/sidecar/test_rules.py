@@ -5,12 +5,10 @@ import sys
 
 import pytest
 
-from moorage.kube import migration
 from moorage.kube.objects import Reference
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
-from moorage.node import secrets
-from moorage.node.context import for_driver, name_from_uid
-from moorage.sidecar import settings, topology
+from moorage.sidecar import intree, secrets, settings, topology
+from moorage.sidecar.profile import for_driver, name_from_uid
 from moorage.util.errors import Invalid, NoRoom, WrongState
 from tests.support.objects import make
 
@@ -154,7 +152,7 @@ def test_a_shortened_uid_first_loses_its_dashes():
     ],
 )
 def test_in_tree_volumes_translate_to_their_drivers_handles(spec, zone, driver, handle):
-    source = migration.csi_source(
+    source = intree.csi_source(
         make(
             PersistentVolume, metadata={"labels": {"topology.kubernetes.io/zone": zone}}, spec=spec
         )

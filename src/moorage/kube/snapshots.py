@@ -76,6 +76,11 @@ class Content(Object, frozen=True):
     spec: ContentSpec
     status: ContentStatus = ContentStatus()
 
+    @property
+    def snapshot_name(self) -> str:
+        """The name that an agent gives CreateSnapshot for this content."""
+        return f"snapshot-{self.spec.volume_snapshot_ref.uid}"
+
     def bound_to(self, snapshot: Snapshot) -> bool:
         reference = self.spec.volume_snapshot_ref
         return (reference.key, reference.uid) == (snapshot.key, snapshot.uid)

@@ -10,6 +10,8 @@ from moorage.kube.selectors import NodeSelector, Requirement, TopologyTerm
 
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
+DELETION_SECRET_NAME = "volume.kubernetes.io/provisioner-deletion-secret-name"
+DELETION_SECRET_NAMESPACE = "volume.kubernetes.io/provisioner-deletion-secret-namespace"
 _LEGACY_CLASS = "volume.beta.kubernetes.io/storage-class"
 _PRIME_PREFIX = "prime-"
 

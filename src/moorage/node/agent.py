@@ -1,6 +1,7 @@
 """A Moorage node's reconcilers. They watch what carries its label, its pods, and the classes."""
 
 from moorage.api import names
+from moorage.csi.capabilities import Driver
 from moorage.csi.client import DriverClient
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
@@ -12,7 +13,7 @@ from moorage.kube.snapshots import Content
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 from moorage.node import capacity, pool_metrics
 from moorage.node.claim_lookup import ClaimLookup
-from moorage.node.context import Context, Driver
+from moorage.node.context import Context, Profile
 from moorage.node.heartbeat import Heartbeat
 from moorage.node.inventory import Inventory
 from moorage.node.ownership import Ownership
@@ -24,7 +25,6 @@ from moorage.node.snapshot_gc import Loans
 from moorage.node.snapshotter import Snapshotter
 from moorage.node.thawer import Thawer
 from moorage.node.volume_gc import Sweeper
-from moorage.node.volume_maker import VolumeMaker
 from moorage.util.aio import KeyedLocks, run_together
 
 
@@ -76,18 +76,12 @@ class Agent:
         return frozenset(filter(None, handles))
 
     async def run(self, client: DriverClient, capacity_owner: OwnerReference | None) -> None:
-        events = Recorder(self._kube, "moorage-node", self._node)
         stock = Inventory(client)
-        context = Context(
-            self._kube,
-            events,
-            await Driver.ask(client, on_node=True),
-            self._node,
-            self._claims,
-            self._volumes,
-            self._classes,
-        )
         stock.on_change(lambda: pool_metrics.export(self._node, stock.report))
+        events = Recorder(self._kube, "moorage-node", self._node)
+        driver = await Driver.ask(client, on_node=True)
+        caches = self._claims, self._volumes, self._classes
+        context = Context(self._kube, events, driver, self._node, *caches, self._is_here, Profile())
         reconciling = self._reconcile(context, stock, capacity_owner)
         await run_together(events.run(), stock.run(), reconciling)
 
@@ -96,7 +90,7 @@ class Agent:
     ) -> None:
         await self.wait_until_synced()
         await stock.ready.wait()
-        maker, locks = VolumeMaker(context), KeyedLocks()
+        locks = KeyedLocks()
         segment = frozenset(context.driver.topology.items())
         publisher = capacity.CapacityPublisher(
             context,
@@ -105,16 +99,16 @@ class Agent:
             capacity_owner,
             lambda _: [segment] if self._nodes.named(self._node) else [],
         )
-        resizer = Resizer(context, self._is_here)
+        resizer = Resizer(context)
         stock.on_change(publisher.refresh)
         stock.on_change(resizer.space_changed)
         self._nodes.on_change(lambda old, new: None if old and new else publisher.refresh())
-        ownership = Ownership(context, stock, self._is_here)
+        ownership = Ownership(context, stock)
         claims = ClaimLookup(self._kube, self._node)
         queues = (
-            Provisioner(context, maker, locks).queue,
-            Sweeper(context, stock, maker, locks).queue,
-            Reclaimer(context, self._is_here, claim_naming=claims.naming).queue,
+            Provisioner(context, locks).queue,
+            Sweeper(context, stock, locks).queue,
+            Reclaimer(context, claim_naming=claims.naming).queue,
             Reporter(
                 context,
                 stock,

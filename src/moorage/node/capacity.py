@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code, DriverError
+from moorage.csi.services import DriverError
 from moorage.kube.client import Kube, Selector
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Api, Body, Key, Object, OwnerReference
@@ -117,10 +117,9 @@ class CapacityPublisher:
             return set()
         return {Slot(storage_class.name, segment) for segment in self._segments(storage_class)}
 
-    def _lane(self, slot: Slot) -> str | None:
+    def _lane(self, slot: Slot) -> str:
         storage_class = self._context.classes.named(slot.storage_class)
-        ours = self._context.driver.name == names.DRIVER
-        return storage_class.parameters.get("pool") if storage_class and ours else None
+        return self._context.profile.pool_of_class(storage_class) if storage_class else ""
 
     async def _reconcile(self, slot: Slot) -> None:
         if slot in self._stale:
@@ -147,9 +146,8 @@ class CapacityPublisher:
         try:
             reply = await self._context.driver.client.get_capacity(request)
         except DriverError as error:
-            # Moorage will never make a volume of such a class, so no pod should be drawn here.
-            if error.code == Code.INVALID_ARGUMENT and self._context.driver.name == names.DRIVER:
-                return Figures(0, 0)
+            if error.code in self._context.profile.invalid_class_codes:
+                return Figures(0, 0)  # so that no pod is drawn here
             raise
         largest = reply.maximum_volume_size.value if reply.HasField("maximum_volume_size") else None
         return Figures(reply.available_capacity, largest)

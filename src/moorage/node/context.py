@@ -1,77 +1,68 @@
-"""What every reconciler works with: the API, a driver, and the caches that they share."""
+"""What every reconciler works with: the API, the driver, the shared caches and a profile."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from moorage.api import names
-from moorage.api.parameters import KUBERNETES_PREFIX
-from moorage.csi.client import DriverClient
+from moorage.api.capacity import MAX_VOLUME_BYTES
+from moorage.csi.capabilities import Driver
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code, DriverError
+from moorage.csi.services import Code
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer
 from moorage.kube.queue import DEFAULT_OPTIONS, QueueOptions
-from moorage.kube.storage import Claim, PersistentVolume, StorageClass
-from moorage.util.errors import Invalid, choices
-
-Capability = csi.ControllerServiceCapability.RPC
-
-_Service = csi.PluginCapability.Service
+from moorage.kube.snapshots import Content, SnapshotClass
+from moorage.kube.storage import Claim, CsiSource, PersistentVolume, StorageClass
 
 
-@dataclass(frozen=True)
-class Driver:
-    client: DriverClient
-    name: str
-    capabilities: frozenset[int]
-    has_topology: bool
-    expands_on_node: bool
-    topology: dict[str, str]  # of the node that it runs on; empty for a central one
+class Profile:
+    """Moorage's answer wherever `moorage sidecar` has another, in sidecar/profile.py."""
 
-    @classmethod
-    async def ask(cls, client: DriverClient, *, on_node: bool) -> "Driver":
-        plugin = await client.plugin_info(csi.GetPluginInfoRequest())
-        offered = await client.plugin_capabilities(csi.GetPluginCapabilitiesRequest())
-        services = {capability.service.type for capability in offered.capabilities}
-        capabilities: frozenset[int] = frozenset()
-        if _Service.CONTROLLER_SERVICE in services:
-            reply = await client.controller_capabilities(csi.ControllerGetCapabilitiesRequest())
-            capabilities = frozenset(capability.rpc.type for capability in reply.capabilities)
-        node = await client.node_info(csi.NodeGetInfoRequest()) if on_node else None
-        return cls(
-            client=client,
-            name=plugin.name,
-            capabilities=capabilities,
-            has_topology=_Service.VOLUME_ACCESSIBILITY_CONSTRAINTS in services,
-            expands_on_node=await _expands_on_node(client),
-            topology=dict(node.accessible_topology.segments) if node else {},
+    max_volume_bytes: float = MAX_VOLUME_BYTES
+    # From GetCapacity: no volume of the class will ever be made.
+    invalid_class_codes: tuple[Code, ...] = (Code.INVALID_ARGUMENT,)
+    # From CreateSnapshot: nothing is left running, though CSI doesn't promise that.
+    final_snapshot_codes: tuple[Code, ...] = (Code.RESOURCE_EXHAUSTED,)
+    prevent_mode_conversion = True
+
+    def pool_of_handle(self, handle: str) -> str:
+        return names.pool_in(handle)
+
+    def pool_of_class(self, storage_class: StorageClass) -> str:
+        return storage_class.parameters.get("pool", "")
+
+    def fstype(self, volume: csi.Volume, requested: str) -> str:
+        """A new volume's filesystem. A copy has its source's, whichever the class names."""
+        return volume.volume_context.get("filesystem", requested)
+
+    def csi_source(self, volume: PersistentVolume) -> CsiSource:
+        return volume.spec.csi
+
+    def provisioners(self, volume: PersistentVolume) -> set[str]:
+        """The drivers that may delete the PV's volume."""
+        return {volume.annotations.get(names.PROVISIONED_BY, volume.spec.csi.driver)}
+
+    def resizer(self, volume: PersistentVolume, claim: Claim) -> str:
+        """The driver that may expand the PV's volume."""
+        return volume.spec.csi.driver
+
+    async def must_wait_for_pods(self, claim: Claim) -> bool:
+        """Whether an expansion that was refused as "in use" is not yet worth another try."""
+        return False
+
+    def snapshot_request(
+        self, content: Content, snapshot_class: SnapshotClass
+    ) -> csi.CreateSnapshotRequest:
+        return csi.CreateSnapshotRequest(
+            name=content.snapshot_name,
+            source_volume_id=content.spec.source.volume_handle,
+            parameters=snapshot_class.parameters,
         )
 
-
-async def _expands_on_node(client: DriverClient) -> bool:
-    try:
-        reply = await client.node_capabilities(csi.NodeGetCapabilitiesRequest())
-    except DriverError as error:
-        if error.code == Code.UNIMPLEMENTED:  # a central driver needn't have a Node service
-            return False
-        raise
-    expand = csi.NodeServiceCapability.RPC.EXPAND_VOLUME
-    return any(capability.rpc.type == expand for capability in reply.capabilities)
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """What upstream's sidecars leave to their flags. The defaults are Moorage's own."""
-
-    default_fstype: str = "ext4"
-    extra_metadata: bool = True
-    use_secrets: bool = False
-    guard_volume_mode: bool = True
-    publish_read_only: bool = False
-    resize_only_unused: bool = False  # once the driver has refused a volume for being in use
-    snapshot_prefix: str = "snapshot"
-    snapshot_uid_length: int = -1
+    async def secrets(self, rpc: str, about: PersistentVolume | Content) -> dict[str, str]:
+        """The secrets to send with a call about the object. An agent reads no Secret."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -83,25 +74,18 @@ class Context:
     claims: Informer[Claim]
     volumes: Informer[PersistentVolume]
     classes: Informer[StorageClass]
-    conventions: Conventions = Conventions()
+    is_here: Callable[[PersistentVolume], bool]
+    profile: Profile
     options: QueueOptions = DEFAULT_OPTIONS
 
-    def lane(self, handle: str) -> str:
-        """Work queues by pool, so that a stuck disk can't take up every worker."""
-        return names.pool_in(handle) if self.driver.name == names.DRIVER else ""
-
-    def lane_of_volume(self, name: str) -> str:
+    def pool_of_volume(self, name: str) -> str:
+        """A PV's pool. Queues are partitioned by pool, so a stuck disk can't take every worker."""
         volume = self.volumes.named(name)
-        return self.lane(volume.spec.csi.volume_handle) if volume else ""
+        return self.profile.pool_of_handle(volume.spec.csi.volume_handle) if volume else ""
 
-
-def name_from_uid(prefix: str, uid: str, length: int) -> str:
-    return f"{prefix}-{uid if length < 0 else uid.replace('-', '')[:length]}"
-
-
-def for_driver(parameters: Mapping[str, str], consumed: Collection[str]) -> dict[str, str]:
-    """A class's parameters, less those that are addressed to Kubernetes."""
-    for key in parameters:
-        if key.startswith(KUBERNETES_PREFIX) and key not in consumed:
-            raise Invalid(f"The class parameter {key!r} is unknown. {choices(key, consumed)}")
-    return {key: value for key, value in parameters.items() if key not in consumed}
+    def is_pv_of(self, volume: PersistentVolume | None, handle: str) -> bool:
+        """Whether the PV is of this node's volume with this handle."""
+        if volume is None or volume.spec.csi.driver != self.driver.name:
+            return False
+        here = not self.node or volume.reachable_from(self.node, self.driver.topology)
+        return here and volume.spec.csi.volume_handle == handle

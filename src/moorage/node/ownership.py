@@ -1,8 +1,9 @@
 """Keeps each volume's record naming the claim that its PV is bound to, as `recover` needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from moorage.api import names
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
@@ -43,13 +44,11 @@ def _present_claim(holder: PersistentVolume) -> Key | None:
 class Ownership:
     """It also tells a volume's owner what the volume needs of a person."""
 
-    def __init__(
-        self, context: Context, stock: Inventory, is_here: Callable[[PersistentVolume], bool]
-    ) -> None:
-        self.queue = WorkQueue("ownership", self._reconcile, context.options, context.lane)
+    def __init__(self, context: Context, stock: Inventory) -> None:
+        self.queue = WorkQueue("ownership", self._reconcile, context.options, names.pool_in)
         # By handle: PVs that went before their last state was recorded.
         self.departed: dict[str, PersistentVolume] = {}
-        self._context, self._stock, self._is_here = context, stock, is_here
+        self._context, self._stock = context, stock
         self._volumes: dict[str, inventory.Volume] = {}
         self._by_handle = context.volumes.index(lambda volume: [volume.spec.csi.volume_handle])
         self._take_stock()
@@ -83,8 +82,8 @@ class Ownership:
 
     def _holders(self, handle: str) -> list[PersistentVolume]:
         holders = self._by_handle[handle] or filter(None, [self.departed.get(handle)])
-        driver = self._context.driver.name
-        return [one for one in holders if one.spec.csi.driver == driver and self._is_here(one)]
+        is_here = self._context.is_here
+        return [one for one in holders if one.spec.csi.driver == names.DRIVER and is_here(one)]
 
     def _change(self, handle: str) -> Owner | None:
         if (volume := self._volumes.get(handle)) is None:

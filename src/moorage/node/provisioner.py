@@ -2,25 +2,32 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from moorage.api import names
+from moorage.api import names, parameters
+from moorage.csi.peers import SOURCE_NODE
+from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.csi.services import Code, DriverError
-from moorage.kube import admission
+from moorage.kube import admission, sources, storage
 from moorage.kube.admission import Group, volume_name
-from moorage.kube.objects import Key
+from moorage.kube.client import ApiError
+from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
-from moorage.kube.storage import Claim, PersistentVolume
+from moorage.kube.snapshots import Content, Snapshot
+from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 from moorage.node.context import Context
-from moorage.node.volume_maker import Made, VolumeMaker
 from moorage.util.aio import KeyedLocks
-from moorage.util.errors import MoorageError, NotFound
+from moorage.util.errors import Conflict, MoorageError, NotFound
+from moorage.util.quantity import exact_size
 
 # The controller admits a group one claim after another, and may die in between.
 _GROUP_TIMEOUT_SECONDS = 10
 _IN_PROGRESS_SECONDS = 0.5
+_PROCESS_IDENTITY = f"{time.time_ns() // 1_000_000}-{random.randrange(10000)}"
 
 
 class _Refused(MoorageError):
@@ -36,9 +43,9 @@ def admitted_group(claim: Claim, node: str) -> Group | None:
 
 
 class Provisioner:
-    def __init__(self, context: Context, maker: VolumeMaker, locks: KeyedLocks) -> None:
+    def __init__(self, context: Context, locks: KeyedLocks) -> None:
         self.queue = WorkQueue("claims", self._reconcile, context.options, self._pools)
-        self._context, self._maker, self._locks = context, maker, locks
+        self._context, self._locks = context, locks
         self._incomplete_since: dict[Group, float] = {}
         context.claims.on_object(self._consider)
         context.volumes.on_change(self._volume_changed)
@@ -95,7 +102,7 @@ class Provisioner:
         )
 
     async def _provision(self, claims: list[Claim]) -> float | None:
-        made: list[Made] = []
+        made: list[NewVolume] = []
         try:
             for claim in claims:
                 with self._reporting(claim):
@@ -109,30 +116,32 @@ class Provisioner:
             raise
         for one in made:
             with self._reporting(one.claim):
-                await self._maker.post(
-                    one, {names.NODE_LABEL: names.node_label(self._context.node)}
+                await one.post(
+                    one.describe({names.NODE_LABEL: names.node_label(self._context.node)})
                 )
         return None
 
-    async def _make(self, claim: Claim) -> Made:
+    async def _make(self, claim: Claim) -> "NewVolume":
         context = self._context
         if claim.selected_node != context.node:
             raise _Refused(f"{claim.name} no longer selects this node.")
         storage_class = context.classes.named(claim.class_name)
         if storage_class is None or storage_class.provisioner != context.driver.name:
             raise NotFound(f"There is no class {claim.class_name} of {context.driver.name}.")
-        admitted = admission.of(claim)
-        source_node = admitted.source.node if admitted and admitted.source else ""
+        fstype = parameters.parse(storage_class.parameters).filesystem
+        new = NewVolume(context, volume_name(claim.uid), claim, storage_class, fstype)
+        request = await new.request(storage_class.parameters | new.metadata())
+        if (admitted := admission.of(claim)) and admitted.source:
+            request.parameters[SOURCE_NODE] = admitted.source.node
         try:
-            return await self._maker.make(
-                volume_name(claim.uid), claim, storage_class, None, source_node
-            )
+            await new.create(request)
         except DriverError as error:
             if error.code in (Code.RESOURCE_EXHAUSTED, Code.NOT_FOUND):
                 raise _Refused(f"{claim.name}: {error}") from None
             raise
+        return new
 
-    async def _give_back(self, claims: list[Claim], made: list[Made], reason: str) -> None:
+    async def _give_back(self, claims: list[Claim], made: list["NewVolume"], reason: str) -> None:
         """Revoke the admissions. A volume that a crash leaves here is the sweeper's."""
         context = self._context
         handles = {one.claim.uid: one.volume.volume_id for one in made}
@@ -162,3 +171,119 @@ class Provisioner:
             else:
                 self._context.events.warning(claim, "ProvisioningFailed", str(error))
             raise
+
+
+@dataclass
+class NewVolume:
+    """One claim's CreateVolume call, and then its PV. The sidecar adds to both."""
+
+    context: Context
+    name: str
+    claim: Claim
+    storage_class: StorageClass
+    fstype: str
+    volume: csi.Volume = field(default_factory=csi.Volume)  # empty until `create` returns
+
+    def metadata(self) -> dict[str, str]:
+        """The parameters that tell the driver whose volume this is."""
+        return {
+            parameters.CLAIM_NAME: self.claim.name,
+            parameters.CLAIM_NAMESPACE: self.claim.metadata.namespace,
+            parameters.VOLUME_NAME: self.name,
+        }
+
+    async def request(self, for_driver: dict[str, str]) -> csi.CreateVolumeRequest:
+        claim, driver, options = self.claim, self.context.driver, self.storage_class.mount_options
+        request = csi.CreateVolumeRequest(name=self.name, parameters=for_driver)
+        request.capacity_range.required_bytes = claim.requested_bytes
+        request.volume_capabilities.extend(
+            driver.volume_capability(mode, claim.spec.volume_mode, self.fstype, options)
+            for mode in dict.fromkeys(claim.spec.access_modes)
+        )
+        if source := await self._source():
+            # The source may have been rounded up past what its own claim asked for.
+            request.capacity_range.required_bytes = max(claim.requested_bytes, source.size)
+            if isinstance(source.holder, Content):
+                request.volume_content_source.snapshot.snapshot_id = source.handle
+            else:
+                request.volume_content_source.volume.volume_id = source.handle
+        return request
+
+    async def _source(self) -> sources.Source | None:
+        claim, kube, driver = self.claim, self.context.kube, self.context.driver.name
+        if claim.source is None:
+            return None
+        key = claim.sibling(sources.source_name(claim))
+        if claim.source.is_claim:
+            origin = await kube.get(Claim, key)
+            volume = (
+                await kube.get(PersistentVolume, Key("", origin.spec.volume_name))
+                if origin
+                else None
+            )
+            return sources.of_clone(claim, origin, volume, driver)
+        snapshot = await kube.get(Snapshot, key)
+        bound = snapshot.status.bound_volume_snapshot_content_name if snapshot else ""
+        content = await kube.get(Content, Key("", bound))
+        guard = self.context.profile.prevent_mode_conversion
+        return sources.of_restore(claim, snapshot, content, driver, guard_mode=guard)
+
+    async def create(self, request: csi.CreateVolumeRequest) -> None:
+        self.volume = (await self.context.driver.client.create_volume(request)).volume
+
+    def describe(self, labels: dict[str, str]) -> Body:
+        """The volume's PV, with the same marks as upstream's provisioner leaves."""
+        claim, volume, storage_class = self.claim, self.volume, self.storage_class
+        driver, fstype = self.context.driver.name, self.context.profile.fstype(volume, self.fstype)
+        identity = f"{_PROCESS_IDENTITY}-{driver}-{self.context.node}".rstrip("-")
+        attributes = {"storage.kubernetes.io/csiProvisionerIdentity": identity}
+        no_secret = {storage.DELETION_SECRET_NAME: "", storage.DELETION_SECRET_NAMESPACE: ""}
+        deletes = storage_class.reclaim_policy == "Delete"
+        return {
+            "metadata": {
+                "name": self.name,
+                "labels": labels,
+                "annotations": {names.PROVISIONED_BY: driver, **no_secret},
+                "finalizers": [names.PROVISIONER_FINALIZER] if deletes else [],
+            },
+            "spec": {
+                "accessModes": list(dict.fromkeys(claim.spec.access_modes)),
+                "capacity": {"storage": exact_size(volume.capacity_bytes)},
+                "claimRef": claim.reference(),
+                "csi": {
+                    "driver": driver,
+                    "volumeHandle": volume.volume_id,
+                    "fsType": None if claim.block else fstype or None,
+                    "volumeAttributes": {**volume.volume_context, **attributes},
+                },
+                "mountOptions": storage_class.mount_options,
+                "nodeAffinity": _affinity(volume),
+                "persistentVolumeReclaimPolicy": storage_class.reclaim_policy,
+                "storageClassName": storage_class.name,
+                "volumeMode": claim.spec.volume_mode,
+            },
+        }
+
+    async def post(self, body: Body) -> None:
+        context, name = self.context, self.name
+        try:
+            await context.volumes.catch_up(await context.kube.create(PersistentVolume, body))
+        except ApiError as error:
+            if error.code != 409:
+                raise
+            existing = await context.kube.get(PersistentVolume, Key("", name))
+            if not context.is_pv_of(existing, self.volume.volume_id):
+                raise Conflict(f"The PV {name} exists, and is not of this node's volume.") from None
+            return
+        size = exact_size(self.volume.capacity_bytes)
+        message = f"Made volume {name} of {size}{context.node and ' on ' + context.node}."
+        context.events.normal(self.claim, "ProvisioningSucceeded", message)
+
+
+def _affinity(volume: csi.Volume) -> Body | None:
+    def term(topology: csi.Topology) -> Body:
+        pairs = sorted(topology.segments.items())
+        return {"matchExpressions": [{"key": k, "operator": "In", "values": [v]} for k, v in pairs]}
+
+    terms = list(map(term, volume.accessible_topology))
+    return {"required": {"nodeSelectorTerms": terms}} if terms else None

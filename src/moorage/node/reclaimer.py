@@ -1,21 +1,15 @@
 """Deletes a released volume under Delete and keeps it under Retain, in any order of deletion."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
 from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import DriverError
-from moorage.kube import migration
-from moorage.kube.objects import Key, Metadata, Reference
+from moorage.kube.objects import Key, Reference
 from moorage.kube.queue import WorkQueue
-from moorage.kube.storage import Claim, ClaimSpec, PersistentVolume
-from moorage.node import secrets
+from moorage.kube.storage import Claim, PersistentVolume
 from moorage.node.context import Context
-from moorage.util.errors import MoorageError
-
-log = logging.getLogger(__name__)
 
 _FINALIZER = names.PROVISIONER_FINALIZER
 # Polled, because a claim that names a PV without being bound to it isn't routed to its node.
@@ -58,18 +52,12 @@ class Reclaimer:
     def __init__(
         self,
         context: Context,
-        is_here: Callable[[PersistentVolume], bool],
         is_attached: Callable[[PersistentVolume], bool] = lambda volume: False,
         claim_naming: Callable[[str], Awaitable[Key | None]] | None = None,
     ) -> None:
         """`claim_naming` finds a claim by its volumeName, where the cache doesn't hold them all."""
-        self.queue = WorkQueue(
-            "volumes",
-            self._reconcile,
-            context.options,
-            lambda key: context.lane_of_volume(key.name),
-        )
-        self._context, self._is_here, self._is_attached = context, is_here, is_attached
+        self.queue = WorkQueue("volumes", self._reconcile, context.options, self._lane)
+        self._context, self._is_attached = context, is_attached
         self._by_handle = context.volumes.index(lambda volume: filter(None, [self._handle(volume)]))
         self._claims_by_volume = context.claims.index(lambda claim: [claim.spec.volume_name])
         self._claim_naming = claim_naming
@@ -81,18 +69,17 @@ class Reclaimer:
             if self._step(sharer) is not Step.NOTHING:
                 self.queue.add(sharer.key)
 
+    def _lane(self, key: Key) -> str:
+        return self._context.pool_of_volume(key.name)
+
     def _handle(self, volume: PersistentVolume) -> str | None:
-        source = migration.csi_source(volume)
+        source = self._context.profile.csi_source(volume)
         return source.volume_handle if source.driver == self._context.driver.name else None
 
     def _step(self, volume: PersistentVolume | None) -> Step:
-        if volume is None or not self._handle(volume) or not self._is_here(volume):
+        if volume is None or not self._handle(volume) or not self._context.is_here(volume):
             return Step.NOTHING
-        notes = volume.annotations
-        owners = (
-            notes.get(names.PROVISIONED_BY, volume.spec.csi.driver),
-            notes.get(migration.MIGRATED_TO),
-        )
+        owners = self._context.profile.provisioners(volume)
         return _checked_step(volume) if self._context.driver.name in owners else Step.NOTHING
 
     async def _reconcile(self, key: Key) -> float | None:
@@ -148,7 +135,8 @@ class Reclaimer:
                 message = f"The volume is kept, because the PV {other.name} names it too."
                 context.events.warning(volume, "VolumeFailedDelete", message)
                 return
-        request = csi.DeleteVolumeRequest(volume_id=handle, secrets=await self._secrets(volume))
+        secrets = await context.profile.secrets("DeleteVolume", volume)
+        request = csi.DeleteVolumeRequest(volume_id=handle, secrets=secrets)
         try:
             await context.driver.client.delete_volume(request)
         except DriverError as error:
@@ -157,28 +145,3 @@ class Reclaimer:
         # In this order a crash leaves a Released PV, which brings us back here.
         volume = await context.kube.set_finalizers(volume, remove=[_FINALIZER])
         await context.kube.delete(volume)
-
-    async def _secrets(self, volume: PersistentVolume) -> dict[str, str]:
-        context, notes = self._context, volume.annotations
-        if not context.conventions.use_secrets:
-            return {}
-        storage_class, owner = (
-            context.classes.named(volume.spec.storage_class_name),
-            volume.spec.claim_ref,
-        )
-        try:
-            reference = None
-            if secrets.DELETION_NAME in notes:
-                reference = Reference(
-                    notes[secrets.DELETION_NAME], notes.get(secrets.DELETION_NAMESPACE, "")
-                )
-            elif storage_class and owner:
-                claim = Claim(Metadata(owner.name, owner.namespace), ClaimSpec())
-                reference = secrets.for_volume(
-                    storage_class.parameters, secrets.PROVISIONER, volume.name, claim
-                )
-            return await secrets.read(context.kube, reference)
-        except MoorageError as error:
-            # The Secret often goes with the claim's namespace, and the driver may not need it.
-            log.warning("Deleting %s without its Secret: %s", volume.name, error)
-            return {}

@@ -189,8 +189,7 @@ class Reporter:
         handles = [volume.spec.csi.volume_handle for volume in self._context.volumes]
         for content in self._contents:
             # One that is being taken is on the disk before its handle is in the content.
-            taken = f"snapshot-{content.spec.volume_snapshot_ref.uid}"
-            handles.append(content.spec.source.snapshot_handle or taken)
+            handles.append(content.spec.source.snapshot_handle or content.snapshot_name)
         return set(map(names.name_in, (*handles, *self._unsettled)))
 
     def _filesystems(self) -> set[str]:

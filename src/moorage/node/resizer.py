@@ -1,24 +1,18 @@
 """Grows a volume when its claim asks for more. Kubelet then grows the filesystem."""
 
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
-from moorage.api import names
 from moorage.api.capacity import MAX_VOLUME_BYTES
+from moorage.csi.capabilities import Capability
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
-from moorage.kube import migration
-from moorage.kube.client import Selector
-from moorage.kube.core import Pod
 from moorage.kube.objects import Body, Condition, Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, PersistentVolume
 from moorage.kube.timestamps import timestamp
 from moorage.node import resize_steps as steps
-from moorage.node import secrets
-from moorage.node.capabilities import volume_capability
-from moorage.node.context import Capability, Context
+from moorage.node.context import Context
 from moorage.util.errors import MoorageError
 from moorage.util.quantity import exact_size, human_size
 from moorage.util.text import shorten
@@ -42,9 +36,9 @@ class _Failure(NamedTuple):
 
 
 class Resizer:
-    def __init__(self, context: Context, is_here: Callable[[PersistentVolume], bool]) -> None:
+    def __init__(self, context: Context) -> None:
         self.queue = WorkQueue("resizing", self._reconcile, context.options, self._lane)
-        self._context, self._is_here = context, is_here
+        self._context, self._profile = context, context.profile
         self._node_only = Capability.EXPAND_VOLUME not in context.driver.capabilities
         # Each try writes the claim's status, so the queue's own back-off would never be reached.
         self._failures: dict[Key, _Failure] = {}
@@ -67,18 +61,15 @@ class Resizer:
 
     def _lane(self, key: Key) -> str:
         claim = self._context.claims.get(key)
-        return self._context.lane_of_volume(claim.spec.volume_name) if claim else ""
+        return self._context.pool_of_volume(claim.spec.volume_name) if claim else ""
 
     def _volume_of(self, claim: Claim) -> PersistentVolume | None:
         """The claim's PV, if it is ours to grow."""
-        volume, driver = (
-            self._context.volumes.named(claim.spec.volume_name),
-            self._context.driver.name,
-        )
-        if volume is None or not volume.bound_to(claim) or not self._is_here(volume):
+        volume = self._context.volumes.named(claim.spec.volume_name)
+        if volume is None or not volume.bound_to(claim) or not self._context.is_here(volume):
             return None
-        handed_over = volume.spec.csi.driver or claim.annotations.get(migration.RESIZER)
-        return volume if handed_over == migration.csi_source(volume).driver == driver else None
+        drivers = {self._profile.resizer(volume, claim), self._profile.csi_source(volume).driver}
+        return volume if drivers == {self._context.driver.name} else None
 
     async def _reconcile(self, key: Key) -> float | None:
         claim = self._context.claims.get(key)
@@ -92,7 +83,7 @@ class Resizer:
             if claim.status.capacity.bytes >= size and _OLD_CAPACITY in volume.annotations:
                 await self._context.kube.annotate(volume, {_OLD_CAPACITY: None}, {})
             return None
-        if target > MAX_VOLUME_BYTES and self._context.driver.name == names.DRIVER:
+        if target > self._profile.max_volume_bytes:
             self._failures.pop(key, None)
             await self._refuse_size(claim)
             return None
@@ -104,7 +95,7 @@ class Resizer:
         elif (
             failure
             and failure.code == Code.FAILED_PRECONDITION
-            and await self._must_wait_for_pods(claim)
+            and await self._profile.must_wait_for_pods(claim)
         ):
             return _POD_POLL_SECONDS
         return await self._resize(claim, volume, target)
@@ -115,15 +106,6 @@ class Resizer:
             conditions = {steps.RESIZE_ERROR: _PAST_THE_LIMIT}
             await self._write(claim, _status(claim, steps.INFEASIBLE, conditions))
             self._context.events.warning(claim, "VolumeResizeFailed", _PAST_THE_LIMIT)
-
-    async def _must_wait_for_pods(self, claim: Claim) -> bool:
-        if not self._context.conventions.resize_only_unused:
-            return False
-        live = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-        pods, _ = await self._context.kube.list(
-            Pod, Selector(fields=live, namespace=claim.key.namespace)
-        )
-        return any(claim.key in pod.claim_keys() for pod in pods)
 
     async def _resize(self, claim: Claim, volume: PersistentVolume, target: int) -> float | None:
         context = self._context
@@ -150,23 +132,18 @@ class Resizer:
     async def _expand(
         self, volume: PersistentVolume, target: int
     ) -> csi.ControllerExpandVolumeResponse:
-        context, spec, source = self._context, volume.spec, migration.csi_source(volume)
+        context, spec, source = self._context, volume.spec, self._profile.csi_source(volume)
         if self._node_only:
             size = max(target, spec.capacity.bytes)
             return csi.ControllerExpandVolumeResponse(
                 capacity_bytes=size, node_expansion_required=True
             )
-        secret = source.controller_expand_secret_ref if context.conventions.use_secrets else None
         request = csi.ControllerExpandVolumeRequest(
             volume_id=source.volume_handle,
             capacity_range=csi.CapacityRange(required_bytes=target),
-            secrets=await secrets.read(context.kube, secret),
-            volume_capability=volume_capability(
-                context.driver,
-                spec.access_modes[0],
-                block=spec.volume_mode == "Block",
-                fstype=source.fs_type,
-                options=spec.mount_options,
+            secrets=await self._profile.secrets("ControllerExpandVolume", volume),
+            volume_capability=context.driver.volume_capability(
+                spec.access_modes[0], spec.volume_mode, source.fs_type, spec.mount_options
             ),
         )
         reply = await context.driver.client.expand_volume(request)

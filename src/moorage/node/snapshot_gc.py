@@ -1,5 +1,6 @@
 """Removes the snapshots that were taken for a clone on another node, once it no longer waits."""
 
+from moorage.api import names
 from moorage.csi.peers import TEMPORARY_PREFIX
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.proto import inventory_pb2 as inventory
@@ -35,7 +36,7 @@ class Loans:
             self.queue.add_after(name, _POLL_SECONDS)
 
     def _lane(self, name: str) -> str:
-        return self._context.lane(loan.id) if (loan := self._loans.get(name)) else ""
+        return names.pool_in(loan.id) if (loan := self._loans.get(name)) else ""
 
     async def _reconcile(self, name: str) -> float | None:
         if (loan := self._loans.get(name)) is None:

@@ -2,30 +2,21 @@
 
 import time
 
-from moorage.api import names
-from moorage.api.parameters import KUBERNETES_PREFIX
+from moorage.csi.capabilities import Capability
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code, DriverError
+from moorage.csi.services import DriverError
 from moorage.kube import snapshots
 from moorage.kube.client import ApiError
 from moorage.kube.informer import Informer
-from moorage.kube.objects import Body, Key, Reference
+from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.snapshots import BEING_CREATED, BEING_DELETED, Content, SnapshotClass
 from moorage.kube.timestamps import timestamp
-from moorage.node import secrets
-from moorage.node.context import Capability, Context, for_driver, name_from_uid
+from moorage.node.context import Context
 from moorage.util.errors import MoorageError, NotFound
 from moorage.util.text import shorten
 
 _IN_PROGRESS_SECONDS = 1
-_METADATA_KEYS = tuple(
-    KUBERNETES_PREFIX + key
-    for key in ("volumesnapshot/name", "volumesnapshot/namespace", "volumesnapshotcontent/name")
-)
-_CONSUMED = secrets.parameter_keys(
-    "snapshotter", "snapshotter-list", "group-snapshotter", "group-snapshotter-get"
-)
 
 
 def may_be_deleted(content: Content) -> bool:
@@ -47,11 +38,13 @@ class Snapshotter:
     def __init__(self, context: Context, contents: Informer[Content]) -> None:
         self.queue = WorkQueue("snapshots", self._reconcile, context.options, self._lane)
         self._context, self._kube, self._contents = context, context.kube, contents
+        self._profile = context.profile
         contents.on_change(self._changed)
 
     def _lane(self, key: Key) -> str:
         source = content.spec.source if (content := self._contents.get(key)) else None
-        return self._context.lane(source.volume_handle or source.snapshot_handle) if source else ""
+        handle = source.volume_handle or source.snapshot_handle if source else ""
+        return self._profile.pool_of_handle(handle)
 
     def _changed(self, old: Content | None, new: Content | None) -> None:
         def orders(content: Content) -> object:
@@ -90,33 +83,19 @@ class Snapshotter:
         return None if is_settled(content) else _IN_PROGRESS_SECONDS
 
     async def _create(self, content: Content) -> Content:
-        conventions, owner = self._context.conventions, content.spec.volume_snapshot_ref
-        if (chosen := await self._class_of(content)) is None:
-            raise NotFound(
-                f"There is no VolumeSnapshotClass {content.spec.volume_snapshot_class_name!r}."
-            )
-        request = csi.CreateSnapshotRequest(
-            name=name_from_uid(
-                conventions.snapshot_prefix, owner.uid, conventions.snapshot_uid_length
-            ),
-            source_volume_id=content.spec.source.volume_handle,
-            parameters=for_driver(chosen.parameters, _CONSUMED),
-            secrets=await self._secrets(content, "snapshotter"),
-        )
-        if conventions.extra_metadata:
-            values = (owner.name, owner.namespace, content.name)
-            request.parameters.update(zip(_METADATA_KEYS, values, strict=True))
+        name = content.spec.volume_snapshot_class_name
+        if (snapshot_class := await self._kube.get(SnapshotClass, Key("", name))) is None:
+            raise NotFound(f"There is no VolumeSnapshotClass {name!r}.")
+        request = self._profile.snapshot_request(content, snapshot_class)
+        request.secrets.update(await self._profile.secrets("CreateSnapshot", content))
         if not content.status.snapshot_handle and BEING_CREATED not in content.annotations:
             mark = {"metadata": {"annotations": {BEING_CREATED: "yes"}}}
             content = await self._kube.patch(content, mark)
         try:
             reply = await self._context.driver.client.create_snapshot(request)
         except DriverError as error:
-            # Moorage's own refusal for lack of room leaves nothing running either.
-            full = (
-                error.code == Code.RESOURCE_EXHAUSTED and self._context.driver.name == names.DRIVER
-            )
-            if (error.final or full) and BEING_CREATED in content.annotations:
+            final = error.final or error.code in self._profile.final_snapshot_codes
+            if final and BEING_CREATED in content.annotations:
                 await self._kube.annotate(content, {BEING_CREATED: None}, {})
             raise
         return await self._record(content, reply.snapshot)
@@ -125,47 +104,20 @@ class Snapshotter:
         driver, handle = self._context.driver, content.spec.source.snapshot_handle
         if Capability.LIST_SNAPSHOTS not in driver.capabilities:
             return await self._record(content, csi.Snapshot(snapshot_id=handle, ready_to_use=True))
-        request = csi.ListSnapshotsRequest(
-            snapshot_id=handle, secrets=await self._secrets(content, "snapshotter-list")
-        )
+        secrets = await self._profile.secrets("ListSnapshots", content)
+        request = csi.ListSnapshotsRequest(snapshot_id=handle, secrets=secrets)
         reply = await driver.client.list_snapshots(request)
         if not reply.entries:
             raise NotFound(f"The driver has no snapshot {handle}. Correct snapshotHandle.")
         return await self._record(content, reply.entries[0].snapshot)
 
-    async def _class_of(self, content: Content) -> SnapshotClass | None:
-        name = content.spec.volume_snapshot_class_name
-        return await self._kube.get(SnapshotClass, Key("", name)) if name else None
-
-    async def _secrets(self, content: Content, use: str) -> dict[str, str]:
-        notes, owner = content.annotations, content.spec.volume_snapshot_ref
-        if not self._context.conventions.use_secrets:
-            return {}
-        reference = None
-        # Upstream's controller resolves the templates once, and writes the result on the content.
-        if use == "snapshotter" and snapshots.SECRET_NAME in notes:
-            reference = Reference(
-                notes[snapshots.SECRET_NAME], notes.get(snapshots.SECRET_NAMESPACE, "")
-            )
-        elif chosen := await self._class_of(content):
-            fixed = {
-                "volumesnapshotcontent.name": content.name,
-                "volumesnapshot.namespace": owner.namespace,
-            }
-            reference = secrets.named(
-                chosen.parameters, use, fixed, {"volumesnapshot.name": owner.name}
-            )
-        return await secrets.read(self._kube, reference)
-
     async def _delete(self, content: Content) -> None:
-        status = content.status
-        alone = not status.volume_group_snapshot_handle
-        if content.spec.deletion_policy == "Delete" and status.snapshot_handle and alone:
+        handle = content.status.snapshot_handle
+        alone = not content.status.volume_group_snapshot_handle
+        if content.spec.deletion_policy == "Delete" and handle and alone:
             try:
-                given = await self._secrets(content, "snapshotter")
-                request = csi.DeleteSnapshotRequest(
-                    snapshot_id=status.snapshot_handle, secrets=given
-                )
+                secrets = await self._profile.secrets("DeleteSnapshot", content)
+                request = csi.DeleteSnapshotRequest(snapshot_id=handle, secrets=secrets)
                 await self._context.driver.client.delete_snapshot(request)
             except MoorageError as error:
                 self._context.events.warning(content, "SnapshotDeleteError", str(error))

@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from moorage.api import names
 from moorage.api.capacity import MAX_VOLUMES_PER_POOL
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.csi.services import Code, DriverError
@@ -12,16 +13,13 @@ from moorage.kube.storage import Claim, PersistentVolume
 from moorage.node.context import Context
 from moorage.node.inventory import Inventory
 from moorage.node.provisioner import admitted_group
-from moorage.node.volume_maker import VolumeMaker
 from moorage.util.aio import KeyedLocks
 
 
 class Sweeper:
-    def __init__(
-        self, context: Context, stock: Inventory, maker: VolumeMaker, locks: KeyedLocks
-    ) -> None:
+    def __init__(self, context: Context, stock: Inventory, locks: KeyedLocks) -> None:
         self.queue = WorkQueue("sweeping", self._reconcile, context.options, self._lane)
-        self._context, self._stock, self._maker, self._locks = context, stock, maker, locks
+        self._context, self._stock, self._locks = context, stock, locks
         self._undelivered: dict[str, inventory.Volume] = {}
         # The copies whose claims we saw being deleted.
         self._deleted: deque[str] = deque(maxlen=MAX_VOLUMES_PER_POOL)
@@ -44,7 +42,8 @@ class Sweeper:
             self.queue.add(name)
 
     def _lane(self, name: str) -> str:
-        return self._context.lane(volume.id) if (volume := self._undelivered.get(name)) else ""
+        volume = self._undelivered.get(name)
+        return names.pool_in(volume.id) if volume else ""
 
     def _claim_changed(self, claim: Claim) -> None:
         if claim.deleting and claim.source and not claim.spec.volume_name:
@@ -71,7 +70,7 @@ class Sweeper:
             if self._wants(claim := await context.kube.get(Claim, key), volume):
                 return
             posted = await context.kube.get(PersistentVolume, Key("", volume.name))
-            described = bool(posted and self._maker.describes(posted, volume.id))
+            described = context.is_pv_of(posted, volume.id)
             # If etcd only forgot the claim, a finished copy may be all that is left of its source.
             known = volume.name in self._deleted or (
                 claim and volume_name(claim.uid) == volume.name

@@ -5,17 +5,24 @@ import time
 from collections.abc import Callable, Mapping
 
 from moorage.api import names, parameters
+from moorage.csi.capabilities import Capability
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import Code, DriverError
-from moorage.kube.objects import Key
+from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, StorageClass
 from moorage.node.capacity import Segment
-from moorage.node.context import Capability, Context, name_from_uid
-from moorage.node.volume_maker import VolumeMaker
-from moorage.sidecar import topology
+from moorage.node.context import Context
+from moorage.node.provisioner import NewVolume
+from moorage.sidecar import secrets, topology
+from moorage.sidecar.profile import for_driver, name_from_uid
 from moorage.sidecar.settings import Settings
-from moorage.util.errors import Invalid, MoorageError, NoRoom
+from moorage.util.errors import Invalid, MoorageError, NoRoom, WrongState
+
+_CONSUMED = {
+    *(parameters.FSTYPE, parameters.CLAIM_NAME, parameters.CLAIM_NAMESPACE, parameters.VOLUME_NAME),
+    *secrets.parameter_keys("", *secrets.VOLUME_USES),
+}
 
 
 class Provisioner:
@@ -29,7 +36,6 @@ class Provisioner:
         self.queue = WorkQueue("claims", self._reconcile, context.options)
         self._context, self._settings = context, settings
         self._sites, self._on_failure = sites, on_failure
-        self._maker = VolumeMaker(context)
         # Claims whose volume may exist without a PV. They are seen through even once deleted,
         # so that a PV appears and the volume is reclaimed.
         self._unsettled: dict[Key, tuple[Claim, StorageClass]] = {}
@@ -80,22 +86,69 @@ class Provisioner:
         return None
 
     async def _provision(self, claim: Claim, storage_class: StorageClass) -> float | None:
-        context, made = self._context, None
+        context, body = self._context, None
         context.events.normal(claim, "Provisioning", f"Asking {context.driver.name} for a volume.")
         try:
-            where = self._requirement(claim, storage_class)
-            made = await self._maker.make(self._volume_name(claim), claim, storage_class, where)
+            fstype = _fstype(storage_class.parameters) or self._settings.default_fstype
+            new = NewVolume(context, self._volume_name(claim), claim, storage_class, fstype)
+            body = await self._create(new)
             self._unsettled[claim.key] = claim, storage_class
-            await self._maker.post(made, {})
+            await new.post(body)
         except MoorageError as error:
             context.events.warning(claim, "ProvisioningFailed", str(error))
             if isinstance(error, DriverError):
                 self._on_failure(storage_class)
-            if made is None and (again := await self._after_failure(claim, storage_class, error)):
+            if body is None and (again := await self._after_failure(claim, storage_class, error)):
                 return again
             raise
         del self._unsettled[claim.key]
         return None
+
+    async def _create(self, new: NewVolume) -> Body:
+        """Make the volume, and return the PV to post for it."""
+        claim, given, settings = new.claim, new.storage_class.parameters, self._settings
+        self._refuse_unsupported(claim)
+        where = self._requirement(claim, new.storage_class)
+        named = {
+            use: secrets.for_volume(given, use, new.name, claim) for use in secrets.VOLUME_USES
+        }
+        metadata = new.metadata() if settings.extra_create_metadata else {}
+        request = await new.request(for_driver(given, _CONSUMED) | metadata)
+        request.secrets.update(await secrets.read(self._context.kube, named[secrets.PROVISIONER]))
+        if where:
+            request.accessibility_requirements.CopyFrom(where)
+        await new.create(request)
+        await self._verify(request, new.volume)
+        body = new.describe({})
+        secrets.record(body, named)
+        if settings.controller_publish_readonly and claim.spec.access_modes == ("ReadOnlyMany",):
+            body["spec"]["csi"]["readOnly"] = True
+        return body
+
+    def _refuse_unsupported(self, claim: Claim) -> None:
+        if claim.spec.selector is not None:
+            raise Invalid(parameters.NO_SELECTOR)
+        if claim.spec.volume_attributes_class_name:
+            raise Invalid("This sidecar sets no attributes. Remove volumeAttributesClassName.")
+        driver, clone = self._context.driver, claim.source and claim.source.is_claim
+        needed = Capability.CLONE_VOLUME if clone else Capability.CREATE_DELETE_SNAPSHOT
+        if claim.source and needed not in driver.capabilities:
+            lacking = Capability.Type.Name(needed)
+            raise Invalid(f"{driver.name} lacks {lacking}. Remove the claim's dataSource.")
+
+    async def _verify(self, request: csi.CreateVolumeRequest, volume: csi.Volume) -> None:
+        """Delete a volume that is not what was asked for. One with no size gets the request's."""
+        wanted = request.capacity_range.required_bytes
+        volume.capacity_bytes = volume.capacity_bytes or wanted
+        if volume.capacity_bytes < wanted:
+            problem = f"of {volume.capacity_bytes} bytes, not {wanted}"
+        elif request.HasField("volume_content_source") and not volume.HasField("content_source"):
+            problem = "without the data source"
+        else:
+            return
+        deletion = csi.DeleteVolumeRequest(volume_id=volume.volume_id, secrets=request.secrets)
+        await self._context.driver.client.delete_volume(deletion)
+        raise WrongState(f"The driver made a volume {problem}, so it was deleted again.")
 
     async def _after_failure(
         self, claim: Claim, storage_class: StorageClass, error: MoorageError
@@ -115,10 +168,6 @@ class Provisioner:
     def _requirement(
         self, claim: Claim, storage_class: StorageClass
     ) -> csi.TopologyRequirement | None:
-        if claim.spec.selector is not None:
-            raise Invalid(parameters.NO_SELECTOR)
-        if claim.spec.volume_attributes_class_name:
-            raise Invalid("This sidecar sets no attributes. Remove volumeAttributesClassName.")
         if not self._context.driver.has_topology:
             return None
         return topology.requirement(
@@ -171,3 +220,10 @@ class Provisioner:
             ).available_capacity >= claim.requested_bytes
         except DriverError:
             return True  # CreateVolume will say what is wrong, where the user sees it
+
+
+def _fstype(given: Mapping[str, str]) -> str:
+    keys = [key for key in given if key == parameters.FSTYPE or key.lower() == "fstype"]
+    if len(keys) > 1:
+        raise Invalid(f"The class has both {keys[0]} and {keys[1]}. Keep only {parameters.FSTYPE}.")
+    return given[keys[0]] if keys else ""

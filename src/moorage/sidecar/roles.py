@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from moorage.api import names
+from moorage.csi.capabilities import Capability, Driver
 from moorage.csi.channels import Channel
 from moorage.csi.client import DriverClient
 from moorage.kube import snapshots, source_protection
@@ -21,11 +23,12 @@ from moorage.kube.queue import QueueOptions
 from moorage.kube.snapshots import Content, Snapshot
 from moorage.kube.storage import Attachment, Claim, CsiNode, PersistentVolume, StorageClass
 from moorage.node.capacity import Segment
-from moorage.node.context import Capability, Context, Conventions, Driver
+from moorage.node.context import Context
 from moorage.node.reclaimer import Reclaimer
 from moorage.node.resizer import Resizer
 from moorage.node.snapshotter import Snapshotter
 from moorage.sidecar import topology
+from moorage.sidecar.profile import ForeignProfile, SidecarProfile
 from moorage.sidecar.provisioner import Provisioner
 from moorage.sidecar.publishing import Publishing
 from moorage.sidecar.settings import Settings
@@ -41,23 +44,11 @@ class Roles:
         self.running = False
         self._settings, self._channel, self._driver, self._node = settings, channel, driver, node
         self._kube = kube = self._connect(settings.kube_api_qps, settings.kube_api_burst)
-        conventions = Conventions(
-            default_fstype=settings.default_fstype,
-            extra_metadata=settings.extra_create_metadata,
-            use_secrets=True,
-            guard_volume_mode=settings.prevent_volume_mode_conversion,
-            publish_read_only=settings.controller_publish_readonly,
-            resize_only_unused=settings.handle_volume_inuse_error,
-            snapshot_prefix=settings.snapshot_name_prefix,
-            snapshot_uid_length=settings.snapshot_name_uuid_length,
-        )
-        events = Recorder(kube, driver.name, node)
-        informers = (
-            Informer(kube, Claim),
-            Informer(kube, PersistentVolume),
-            Informer(kube, StorageClass),
-        )
-        self._shared = Context(kube, events, driver, node, *informers, conventions)
+        events, classes = Recorder(kube, driver.name, node), Informer(kube, StorageClass)
+        caches = Informer(kube, Claim), Informer(kube, PersistentVolume), classes
+        profile_type = SidecarProfile if driver.name == names.DRIVER else ForeignProfile
+        profile = profile_type(settings, kube, classes)
+        self._shared = Context(kube, events, driver, node, *caches, self._is_here, profile)
         self._registrations, self._nodes = Informer(kube, CsiNode), Informer(kube, Node)
         if settings.enable_capacity and Capability.GET_CAPACITY not in driver.capabilities:
             raise Invalid(f"Remove --enable-capacity: {driver.name} has no GET_CAPACITY.")
@@ -113,9 +104,7 @@ class Roles:
 
         async def work() -> None:
             attached = attachments.index(lambda one: [one.spec.source.persistent_volume_name])
-            reclaimer = Reclaimer(
-                context, self._is_here, lambda volume: bool(attached[volume.name])
-            )
+            reclaimer = Reclaimer(context, lambda volume: bool(attached[volume.name]))
 
             def attachment_changed(attachment: Attachment) -> None:
                 if volume := context.volumes.named(attachment.spec.source.persistent_volume_name):
@@ -171,7 +160,7 @@ class Roles:
 
     async def _resize(self) -> None:
         context = self._context(timeout=10, workers=self._settings.workers)
-        resizer = Resizer(context, self._is_here)
+        resizer = Resizer(context)
         await run_together(resizer.queue.run(), self._resync(context.claims, resizer.consider))
 
     async def _resync(self, claims: Informer[Claim], consider: Callable[[Claim], None]) -> None:

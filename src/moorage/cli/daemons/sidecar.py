@@ -7,13 +7,13 @@ import os
 from pathlib import Path
 
 from moorage.cli.daemons import DAEMONS, daemon, probes
+from moorage.csi.capabilities import Driver
 from moorage.csi.channels import SocketChannel
 from moorage.csi.client import DriverClient
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import DriverError
 from moorage.driver.registration import Registrar
 from moorage.kube.queue import stuck
-from moorage.node.context import Driver
 from moorage.sidecar.roles import Roles
 from moorage.sidecar.settings import FLAGS, Settings, parse
 from moorage.util import http_server
