@@ -1,10 +1,14 @@
 """`moorage sidecar` under leader election."""
 
+import pytest
+
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.util.quantity import GiB
+from tests.sidecar.proxy import Refusal
 from tests.sidecar.story import provision_snapshot_resize
 from tests.support.api import annotations, name_of
 from tests.support.cluster import NODE_LABEL
+from tests.support.driver import Code
 from tests.support.waiting import until
 
 FOREIGN = "central.example.com"
@@ -93,6 +97,42 @@ def test_a_migrated_in_tree_pv_is_resized_and_stays_in_tree(cluster):
     notes = annotations(cluster.get("pvc", "legacy"))
     assert notes["volume.kubernetes.io/node-expansion-not-required"] == "true"
     cluster.delete("pv", "legacy")
+
+
+@pytest.mark.parametrize("unfinished", [Code.ABORTED, Code.DEADLINE_EXCEEDED])
+def test_a_slow_resize_is_not_reported_as_a_failed_one(cluster, unfinished):
+    answers = {"slow": unfinished, "retried": Code.OUT_OF_RANGE}
+
+    def expand(request, _):
+        if code := answers.get(request.volume_id):
+            raise Refusal(code)
+        return csi.ControllerExpandVolumeResponse(capacity_bytes=2 * GiB)
+
+    def resize_status(claim):
+        status = cluster.get("pvc", claim)["status"]
+        conditions = {one["type"] for one in status.get("conditions", ())}
+        return status.get("allocatedResourceStatuses", {}).get("storage"), conditions
+
+    proxy = cluster.proxy(FOREIGN, "node-1")
+    proxy.overrides["ControllerGetCapabilities"] = with_capabilities(Rpc.EXPAND_VOLUME)
+    proxy.overrides["ControllerExpandVolume"] = expand
+    cluster.sidecar(FOREIGN, "node-1", "--retry-interval-max=500ms", register=False)
+    for name in answers:
+        bind(cluster, name, FOREIGN, csi={"driver": FOREIGN, "volumeHandle": name})
+        cluster.request(name, "2Gi")
+    failed = "ControllerResizeInfeasible", {"Resizing", "ControllerResizeError"}
+    until(lambda: resize_status("retried") == failed)
+    answers["retried"] = unfinished
+
+    for name in answers:
+        cluster.event(name, "has not finished", unfinished.name)
+        assert resize_status(name) == ("ControllerResizeInProgress", {"Resizing"})
+    answers.clear()
+    for name in ("slow", "retried"):
+        cluster.grown(name, "2Gi")
+        cluster.event(name, "has grown")
+        cluster.delete("pv", name)
+    assert [one for one in cluster.events("slow") if one["type"] == "Warning"] == []
 
 
 def test_a_driver_that_expands_only_on_the_node_and_attaches_is_respected(cluster):

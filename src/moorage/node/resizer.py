@@ -27,7 +27,9 @@ _PAST_THE_LIMIT = (
 )
 
 
-class _Failure(NamedTuple):
+class _Retry(NamedTuple):
+    """The last call for a claim that didn't succeed, and when to make the next."""
+
     uid: str
     target: int
     tries: int
@@ -41,14 +43,14 @@ class Resizer:
         self._context, self._profile = context, context.profile
         self._node_only = Capability.EXPAND_VOLUME not in context.driver.capabilities
         # Each try writes the claim's status, so the queue's own back-off would never be reached.
-        self._failures: dict[Key, _Failure] = {}
+        self._retries: dict[Key, _Retry] = {}
         context.claims.on_object(self.consider)
         context.volumes.on_object(self._consider_volume)
 
     def space_changed(self) -> None:
-        for key, failure in self._failures.items():
-            if failure.code == Code.OUT_OF_RANGE:
-                self._failures[key] = failure._replace(retry_at=0)
+        for key, retry in self._retries.items():
+            if retry.code == Code.OUT_OF_RANGE:
+                self._retries[key] = retry._replace(retry_at=0)
                 self.queue.add(key)
 
     def consider(self, claim: Claim) -> None:
@@ -75,37 +77,28 @@ class Resizer:
         claim = self._context.claims.get(key)
         volume = claim and self._volume_of(claim)
         if not claim or not volume:
-            self._failures.pop(key, None)
+            self._retries.pop(key, None)
             return None
         size = volume.spec.capacity.bytes
         if (target := steps.target(claim, size, node_only=self._node_only)) is None:
-            self._failures.pop(key, None)
+            self._retries.pop(key, None)
             if claim.status.capacity.bytes >= size and _OLD_CAPACITY in volume.annotations:
                 await self._context.kube.annotate(volume, {_OLD_CAPACITY: None}, {})
             return None
         if target > self._profile.max_volume_bytes:
-            self._failures.pop(key, None)
-            await self._refuse_size(claim)
+            # Only a lower request can help, so nothing is tried again.
+            self._retries.pop(key, None)
+            await self._report(claim, steps.INFEASIBLE, {steps.RESIZE_ERROR: _PAST_THE_LIMIT})
             return None
-        failure = self._failures.get(key)
-        if failure and (failure.uid, failure.target) != (claim.uid, target):
-            del self._failures[key]
-        elif failure and (wait := failure.retry_at - time.monotonic()) > 0:
-            return wait
-        elif (
-            failure
-            and failure.code == Code.FAILED_PRECONDITION
-            and await self._profile.must_wait_for_pods(claim)
-        ):
-            return _POD_POLL_SECONDS
+        if retry := self._retries.get(key):
+            in_use = retry.code == Code.FAILED_PRECONDITION
+            if (retry.uid, retry.target) != (claim.uid, target):
+                del self._retries[key]
+            elif (wait := retry.retry_at - time.monotonic()) > 0:
+                return wait
+            elif in_use and await self._profile.must_wait_for_pods(claim):
+                return _POD_POLL_SECONDS
         return await self._resize(claim, volume, target)
-
-    async def _refuse_size(self, claim: Claim) -> None:
-        """Say so once. Only a lower request can help, so nothing is tried again."""
-        if steps.state(claim) != steps.INFEASIBLE or not _says(claim, _PAST_THE_LIMIT):
-            conditions = {steps.RESIZE_ERROR: _PAST_THE_LIMIT}
-            await self._write(claim, _status(claim, steps.INFEASIBLE, conditions))
-            self._context.events.warning(claim, "VolumeResizeFailed", _PAST_THE_LIMIT)
 
     async def _resize(self, claim: Claim, volume: PersistentVolume, target: int) -> float | None:
         context = self._context
@@ -120,13 +113,12 @@ class Resizer:
         try:
             reply = await self._expand(volume, target)
         except DriverError as error:
-            return await self._fail(claim, target, error)
+            return await self._retry_later(claim, target, error)
         except MoorageError as error:
             context.events.warning(claim, "VolumeResizeFailed", str(error))
             raise
-        await self._finish(
-            claim, volume, reply.capacity_bytes or target, reply.node_expansion_required
-        )
+        size = reply.capacity_bytes or target
+        await self._finish(claim, volume, size, reply.node_expansion_required)
         return None
 
     async def _expand(
@@ -177,30 +169,37 @@ class Resizer:
             message = f"The volume has grown to {exact_size(size)}."
             context.events.normal(claim, "VolumeResizeSuccessful", message)
 
-    async def _fail(self, claim: Claim, target: int, error: DriverError) -> float:
-        options, earlier = self._context.options, self._failures.get(claim.key)
+    async def _retry_later(self, claim: Claim, target: int, error: DriverError) -> float:
+        options, earlier = self._context.options, self._retries.get(claim.key)
         tries, infeasible = earlier.tries + 1 if earlier else 1, error.code in _INFEASIBLE_CODES
         pause = options.longest_retry if infeasible else options.pause(tries)
-        self._failures[claim.key] = _Failure(
-            claim.uid, target, tries, time.monotonic() + pause, error.code
-        )
-        state = steps.INFEASIBLE if infeasible else steps.state(claim)
-        message = shorten(str(error))
-        if not _says(claim, message) or state != steps.state(claim):
-            self._context.events.warning(claim, "VolumeResizeFailed", message)
-            if error.final:
-                conditions = {steps.RESIZING: "", steps.RESIZE_ERROR: message}
-                await self._write(claim, _status(claim, state, conditions))
+        retry_at = time.monotonic() + pause
+        self._retries[claim.key] = _Retry(claim.uid, target, tries, retry_at, error.code)
+        if error.in_progress:
+            # A slow resize hasn't failed, and an earlier try's failure no longer holds.
+            await self._report(claim, steps.IN_PROGRESS, {steps.RESIZING: ""})
+            self._context.events.normal(claim, "Resizing", f"The driver has not finished: {error}")
+        elif error.final:
+            state = steps.INFEASIBLE if infeasible else steps.state(claim)
+            conditions = {steps.RESIZING: "", steps.RESIZE_ERROR: shorten(str(error))}
+            await self._report(claim, state, conditions)
+        else:
+            self._context.events.warning(claim, "VolumeResizeFailed", str(error))
         return pause
+
+    async def _report(self, claim: Claim, state: str | None, conditions: dict[str, str]) -> None:
+        """Write this status unless the claim has it already. A new failure gets an Event too."""
+        had = {one.type: one.message for one in claim.status.conditions}
+        failure = conditions.get(steps.RESIZE_ERROR)
+        if (steps.state(claim), had.get(steps.RESIZE_ERROR)) != (state, failure):
+            if failure:
+                self._context.events.warning(claim, "VolumeResizeFailed", failure)
+            await self._write(claim, _status(claim, state, conditions))
 
     async def _write(self, claim: Claim, change: Body) -> Claim:
         written = await self._context.kube.patch(claim, change, status=True)
         await self._context.claims.catch_up(written)
         return written
-
-
-def _says(claim: Claim, message: str) -> bool:
-    return any(condition.message == message for condition in claim.status.conditions)
 
 
 def _status(claim: Claim, state: str | None, messages: dict[str, str]) -> Body:
