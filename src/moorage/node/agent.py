@@ -6,12 +6,13 @@ from moorage.csi.client import DriverClient
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
 from moorage.kube.events import Recorder
-from moorage.kube.informer import Informer
+from moorage.kube.informer import Informer, run_when_synced
 from moorage.kube.node_storage import CopyEndpoint, NodeStorage
 from moorage.kube.objects import OwnerReference
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
-from moorage.node import capacity, pool_metrics
+from moorage.node import pool_metrics
+from moorage.node.capacity import CapacityPublisher
 from moorage.node.claim_lookup import ClaimLookup
 from moorage.node.context import Context, Profile
 from moorage.node.heartbeat import Heartbeat
@@ -40,13 +41,8 @@ class Agent:
         self._contents = Informer(kube, Content, routed_here, optional=True)
         self._classes = Informer(kube, StorageClass)
         self._reports = Informer(kube, NodeStorage, Selector(fields=f"metadata.name={node}"))
-        self._capacity_labels = capacity.own_labels(names.DRIVER, node)
-        self._capacities = capacity.informer(kube, self._capacity_labels)
         self._pods = Informer(kube, Pod, Selector(fields=f"spec.nodeName={node}"))
-        self._needed = (
-            *(self._claims, self._volumes, self._contents),
-            *(self._classes, self._reports, self._capacities),
-        )
+        self._needed = self._claims, self._volumes, self._contents, self._classes, self._reports
 
     async def watch(self) -> None:
         """Keep the caches. It starts before the driver, whose pools ask for `named_handles`."""
@@ -92,12 +88,8 @@ class Agent:
         await stock.ready.wait()
         locks = KeyedLocks()
         segment = frozenset(context.driver.topology.items())
-        publisher = capacity.CapacityPublisher(
-            context,
-            self._capacities,
-            self._capacity_labels,
-            capacity_owner,
-            lambda _: [segment] if self._nodes.named(self._node) else [],
+        publisher = CapacityPublisher(
+            context, capacity_owner, lambda _: [segment] if self._nodes.named(self._node) else []
         )
         resizer = Resizer(context)
         stock.on_change(publisher.refresh)
@@ -127,8 +119,12 @@ class Agent:
             publisher.queue,
             resizer.queue,
         )
-        self.running = True
-        await run_together(*(queue.run() for queue in queues))
+
+        async def work() -> None:
+            self.running = True
+            await run_together(*(queue.run() for queue in queues))
+
+        await run_when_synced([publisher.published], work)
 
     def _is_here(self, volume: PersistentVolume) -> bool:
         """The label only routes. A PV is this node's by its affinity."""

@@ -45,15 +45,6 @@ def manager_label(node: str | None) -> str:
     return f"{_MANAGER}-{_fnv(full)}"
 
 
-def own_labels(driver: str, node: str | None) -> dict[str, str]:
-    return {names.CAPACITY_DRIVER_LABEL: driver, names.CAPACITY_MANAGER_LABEL: manager_label(node)}
-
-
-def informer(kube: Kube, labels: dict[str, str]) -> Informer[Capacity]:
-    selector = ",".join(f"{key}={value}" for key, value in labels.items())
-    return Informer(kube, Capacity, Selector(labels=selector, namespace=kube.namespace))
-
-
 async def find_owner(kube: Kube, pod: str | None, level: int) -> OwnerReference | None:
     """Follow controllers up from the pod: level 0 is the pod, 1 its DaemonSet, and -1 nobody."""
     if level < 0:
@@ -68,11 +59,9 @@ async def find_owner(kube: Kube, pod: str | None, level: int) -> OwnerReference 
         class Owned(Object, frozen=True):
             api = Api(owner.api_version, owner.kind, f"{owner.kind.lower()}s")
 
-        found = await kube.get(Owned, Key(kube.namespace, owner.name))
-        if found is None:
-            raise Invalid(
-                f"There is no {owner.kind} {kube.namespace}/{owner.name} to own capacity."
-            )
+        key = Key(kube.namespace, owner.name)
+        if (found := await kube.get(Owned, key)) is None:
+            raise Invalid(f"There is no {owner.kind} {key} to own capacity.")
         if level == 0:
             return OwnerReference("v1", "Pod", pod, found.uid, controller=True)
         controllers = [one for one in found.metadata.owner_references if one.controller]
@@ -89,26 +78,30 @@ class CapacityPublisher:
     def __init__(
         self,
         context: Context,
-        published: Informer[Capacity],
-        labels: dict[str, str],
         owner: OwnerReference | None,
         segments: Callable[[StorageClass], Iterable[Segment]],
     ) -> None:
-        """`segments` gives the segments to publish for one of the driver's classes."""
+        """`segments` gives those to publish for a class. Run `published`, and then `queue`."""
         self.queue = WorkQueue("csistoragecapacity", self._reconcile, context.options, self._lane)
-        self._context, self._published, self._labels = context, published, labels
-        self._owner, self._segments = owner, segments
-        self._by_slot = published.index(lambda capacity: [_slot(capacity)])
+        self._context, self._owner, self._segments = context, owner, segments
+        self._labels = {
+            names.CAPACITY_DRIVER_LABEL: context.driver.name,
+            names.CAPACITY_MANAGER_LABEL: manager_label(context.node),
+        }
+        labels = ",".join(f"{key}={value}" for key, value in self._labels.items())
+        selector = Selector(labels=labels, namespace=context.kube.namespace)
+        self.published = Informer(context.kube, Capacity, selector)
+        self._by_slot = self.published.index(lambda capacity: [_slot(capacity)])
         # Kept between refreshes, so that the echo of our own write doesn't measure again.
         self._figures: dict[Slot, Figures] = {}
         self._stale: set[Slot] = set()
-        published.on_object(lambda capacity: self.queue.add(_slot(capacity)))
+        self.published.on_object(lambda capacity: self.queue.add(_slot(capacity)))
         context.classes.on_object(lambda _: self.refresh())
 
     def refresh(self, which: Callable[[Slot], bool] = lambda slot: True) -> None:
         """Measure again, and publish what has changed."""
         wanted = {slot for one in self._context.classes for slot in self._slots(one)}
-        for slot in filter(which, wanted | set(map(_slot, self._published))):
+        for slot in filter(which, wanted | set(map(_slot, self.published))):
             self._stale.add(slot)
             self.queue.add(slot)
 
@@ -125,9 +118,8 @@ class CapacityPublisher:
         if slot in self._stale:
             self._stale.remove(slot)
             self._figures.pop(slot, None)
-        existing = sorted(
-            self._by_slot[slot], key=lambda c: (c.metadata.creation_timestamp, c.name)
-        )
+        existing = self._by_slot[slot]
+        existing.sort(key=lambda one: (one.metadata.creation_timestamp, one.name))
         storage_class = self._context.classes.named(slot.storage_class)
         if storage_class and slot in self._slots(storage_class):
             if slot not in self._figures:
@@ -164,9 +156,9 @@ class CapacityPublisher:
             body["metadata"] |= {"labels": self._labels}
             body["storageClassName"] = slot.storage_class
             body["nodeTopology"] = {"matchLabels": dict(slot.segment)}
-            await self._published.catch_up(await kube.create(Capacity, body))
+            await self.published.catch_up(await kube.create(Capacity, body))
         elif owners != had or _figures(existing) != figures:
-            await self._published.catch_up(await kube.patch(existing, body))
+            await self.published.catch_up(await kube.patch(existing, body))
 
     def _with_owner(self, owners: tuple[OwnerReference, ...]) -> tuple[OwnerReference, ...]:
         if self._owner is None or any(owner.uid == self._owner.uid for owner in owners):

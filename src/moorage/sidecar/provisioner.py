@@ -15,6 +15,7 @@ from moorage.node.capacity import Segment
 from moorage.node.context import Context
 from moorage.node.provisioner import NewVolume
 from moorage.sidecar import secrets, topology
+from moorage.sidecar.capacity_poller import CapacityPoller
 from moorage.sidecar.profile import for_driver, name_from_uid
 from moorage.sidecar.settings import Settings
 from moorage.util.errors import Invalid, MoorageError, NoRoom, WrongState
@@ -31,11 +32,11 @@ class Provisioner:
         context: Context,
         settings: Settings,
         sites: Callable[[], Mapping[str, Segment]],
-        on_failure: Callable[[StorageClass], object],
+        capacity: CapacityPoller | None,
     ) -> None:
         self.queue = WorkQueue("claims", self._reconcile, context.options)
         self._context, self._settings = context, settings
-        self._sites, self._on_failure = sites, on_failure
+        self._sites, self._capacity = sites, capacity
         # Claims whose volume may exist without a PV. They are seen through even once deleted,
         # so that a PV appears and the volume is reclaimed.
         self._unsettled: dict[Key, tuple[Claim, StorageClass]] = {}
@@ -96,8 +97,8 @@ class Provisioner:
             await new.post(body)
         except MoorageError as error:
             context.events.warning(claim, "ProvisioningFailed", str(error))
-            if isinstance(error, DriverError):
-                self._on_failure(storage_class)
+            if isinstance(error, DriverError) and self._capacity:
+                self._capacity.class_failed(storage_class)
             if body is None and (again := await self._after_failure(claim, storage_class, error)):
                 return again
             raise

@@ -12,7 +12,6 @@ from moorage.api import names
 from moorage.csi.capabilities import Capability, Driver
 from moorage.csi.channels import Channel
 from moorage.csi.client import DriverClient
-from moorage.kube import snapshots, source_protection
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node
 from moorage.kube.election import Election, Terms, own_identity
@@ -20,17 +19,24 @@ from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer, run_when_synced
 from moorage.kube.objects import Key
 from moorage.kube.queue import QueueOptions
-from moorage.kube.snapshots import Content, Snapshot
+from moorage.kube.snapshots import MANAGED_BY, Content, Snapshot
+from moorage.kube.source_protection import (
+    CLONE_FINALIZER,
+    RESTORE_FINALIZER,
+    Guard,
+    cloned_from,
+    restored_from,
+)
 from moorage.kube.storage import Attachment, Claim, CsiNode, PersistentVolume, StorageClass
-from moorage.node.capacity import Segment
+from moorage.node.capacity import Segment, find_owner
 from moorage.node.context import Context
 from moorage.node.reclaimer import Reclaimer
 from moorage.node.resizer import Resizer
 from moorage.node.snapshotter import Snapshotter
 from moorage.sidecar import topology
+from moorage.sidecar.capacity_poller import CapacityPoller
 from moorage.sidecar.profile import ForeignProfile, SidecarProfile
 from moorage.sidecar.provisioner import Provisioner
-from moorage.sidecar.publishing import Publishing
 from moorage.sidecar.settings import Settings
 from moorage.util.aio import Throttle, forever, run_together
 from moorage.util.errors import Invalid, Unavailable
@@ -95,12 +101,6 @@ class Roles:
             informers += [self._registrations, self._nodes]
         if Capability.PUBLISH_UNPUBLISH_VOLUME in self._driver.capabilities:
             informers.append(attachments)
-        publishing_context = replace(
-            context,
-            kube=self._connect(settings.kube_api_capacity_qps, settings.kube_api_capacity_burst),
-            options=replace(context.options, workers=settings.capacity_threads),
-        )
-        publishing = Publishing(publishing_context, settings, self._sites)
 
         async def work() -> None:
             attached = attachments.index(lambda one: [one.spec.source.persistent_volume_name])
@@ -111,50 +111,43 @@ class Roles:
                     reclaimer.consider(volume)
 
             attachments.on_object(attachment_changed)
-            provisioner = Provisioner(context, settings, self._sites, publishing.class_failed)
+            capacity = await self._capacity_poller(context) if settings.enable_capacity else None
+            provisioner = Provisioner(context, settings, self._sites, capacity)
             await run_together(
                 provisioner.queue.run(),
                 reclaimer.queue.run(),
                 self._resync(context.claims, provisioner.consider),
                 self._guard_sources(context, provisioner.is_mine),
-                publishing.run() if settings.enable_capacity else forever(),
+                capacity.run() if capacity else forever(),
             )
 
         await run_when_synced(informers, work)
+
+    async def _capacity_poller(self, context: Context) -> CapacityPoller:
+        settings = self._settings
+        kube = self._connect(settings.kube_api_capacity_qps, settings.kube_api_capacity_burst)
+        options = replace(context.options, workers=settings.capacity_threads)
+        owner = await find_owner(kube, os.environ.get("POD_NAME"), settings.capacity_ownerref_level)
+        context = replace(context, kube=kube, options=options)
+        return CapacityPoller(context, settings, owner, self._sites)
 
     async def _guard_sources(self, context: Context, is_mine: Callable[[Claim], bool]) -> None:
         kube, claims, can = self._kube, context.claims, self._driver.capabilities
         options = replace(context.options, workers=self._settings.cloning_protection_threads)
         loops = [forever()]
         if Capability.CLONE_VOLUME in can:
-            guard = source_protection.Guard(
-                kube,
-                source_protection.CLONE_FINALIZER,
-                claims,
-                claims,
-                source_protection.cloned_from,
-                is_mine,
-                options,
-            )
-            loops.append(guard.queue.run())
+            clones = Guard(kube, CLONE_FINALIZER, claims, claims, cloned_from, is_mine, options)
+            loops.append(clones.queue.run())
         if Capability.CREATE_DELETE_SNAPSHOT in can:
             # Nothing waits for this cache, because older roles don't allow the watch.
             sources = Informer(kube, Snapshot, optional=True)
-            keeper = source_protection.Guard(
-                kube,
-                source_protection.RESTORE_FINALIZER,
-                sources,
-                claims,
-                source_protection.restored_from,
-                is_mine,
-                options,
-            )
-            loops += [sources.run(), keeper.queue.run()]
+            guard = Guard(kube, RESTORE_FINALIZER, sources, claims, restored_from, is_mine, options)
+            loops += [sources.run(), guard.queue.run()]
         await run_together(*loops)
 
     async def _snapshot(self) -> None:
         context = self._context(timeout=60, workers=self._settings.worker_threads or 10)
-        selector = Selector(labels=f"{snapshots.MANAGED_BY}={self._node}" if self._node else "")
+        selector = Selector(labels=f"{MANAGED_BY}={self._node}" if self._node else "")
         contents = Informer(self._kube, Content, selector, optional=True)
         await run_together(contents.run(), Snapshotter(context, contents).queue.run())
 
@@ -178,9 +171,8 @@ class Roles:
 
     def _connect(self, rate: float, burst: int) -> Kube:
         kubeconfig = Path(self._settings.kubeconfig) if self._settings.kubeconfig else None
-        return Kube(
-            kubeconfig, os.environ.get("NAMESPACE"), Throttle(rate, burst) if rate > 0 else None
-        )
+        throttle = Throttle(rate, burst) if rate > 0 else None
+        return Kube(kubeconfig, os.environ.get("NAMESPACE"), throttle)
 
     def _sites(self) -> Mapping[str, Segment]:
         if self._node:
