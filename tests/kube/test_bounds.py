@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+from fractions import Fraction
 
 import msgspec
 import pytest
@@ -57,12 +59,17 @@ def test_any_quantity_is_a_size_that_csi_can_carry(quantity, size):
     assert bytes_in(quantity) == size
 
 
-@given(
-    st.from_regex(
-        r"[0-9]{1,30}(\.[0-9]{0,9})?([KMGTPE]i|[numkMGTPE]|e-?[0-9]{1,2})?", fullmatch=True
-    )
-)
-def test_a_size_is_exact_and_reads_back_as_it_was_written(quantity):
+SCALES = {unit: 1024**power for power, unit in enumerate(["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])}
+SCALES |= {unit: Fraction(1000) ** power for power, unit in enumerate([*"num", "", *"kMGTPE"], -3)}
+units = st.sampled_from(list(SCALES.items()))
+exponents = st.integers(-99, 99).map(lambda power: (f"e{power}", Fraction(10) ** power))
+
+
+@given(st.integers(0, 10**30 - 1), st.none() | st.text("0123456789", max_size=9), units | exponents)
+def test_a_size_is_exact_and_reads_back_as_it_was_written(whole, decimals, suffix):
+    number, (unit, scale) = f"{whole}" if decimals is None else f"{whole}.{decimals}", suffix
+    quantity = number + unit
+    assert parse_size(quantity) == math.ceil(Fraction(number) * scale)
     size = bytes_in(quantity)
     assert size == min(parse_size(quantity), MAX_BYTES)
     assert bytes_in(exact_size(size)) == size

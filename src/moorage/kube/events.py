@@ -5,12 +5,12 @@ import contextlib
 import logging
 import time
 from collections import OrderedDict
-from dataclasses import dataclass
 
 from moorage.kube.client import Kube
 from moorage.kube.core import Event
 from moorage.kube.objects import Body, Object
 from moorage.kube.timestamps import timestamp
+from moorage.util.aio import Allowances
 from moorage.util.errors import MoorageError
 from moorage.util.text import shorten
 
@@ -23,18 +23,13 @@ _REPEAT_SECONDS = 600
 _BURST, _REFILL_SECONDS = 10, 60
 
 
-@dataclass
-class _Said:
-    message: str = ""
-    when: float = 0
-    allowance: float = _BURST
-
-
 class Recorder:
     def __init__(self, kube: Kube, component: str, host: str = "") -> None:
         self._kube, self._source = kube, {"component": component, "host": host}
         self._pending: asyncio.Queue[Body] = asyncio.Queue(_MAX_REMEMBERED)
-        self._said: OrderedDict[tuple[str, str], _Said] = OrderedDict()
+        # By UID and reason: the last message, and when it was recorded.
+        self._last: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
+        self._limiter = Allowances(1 / _REFILL_SECONDS, _BURST)
 
     def normal(self, about: Object, reason: str, message: str) -> None:
         self._record(about, "Normal", reason, message)
@@ -73,12 +68,11 @@ class Recorder:
 
     def _is_news(self, topic: tuple[str, str], message: str) -> bool:
         now = time.monotonic()
-        said = self._said.get(topic) or _Said(when=now)
-        allowance = min(_BURST, said.allowance + (now - said.when) / _REFILL_SECONDS)
-        if allowance < 1 or (said.message == message and now - said.when < _REPEAT_SECONDS):
+        last, when = self._last.get(topic, (None, now))
+        if (last == message and now - when < _REPEAT_SECONDS) or not self._limiter.take(topic):
             return False
-        self._said[topic] = _Said(message, now, allowance - 1)
-        self._said.move_to_end(topic)
-        if len(self._said) > _MAX_REMEMBERED:
-            self._said.popitem(last=False)
+        self._last[topic] = message, now
+        self._last.move_to_end(topic)
+        if len(self._last) > _MAX_REMEMBERED:
+            self._last.popitem(last=False)
         return True

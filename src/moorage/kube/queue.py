@@ -135,16 +135,9 @@ class WorkQueue(Generic[_Key]):
             routine = isinstance(error, ApiError) and error.outdated
             level = logging.DEBUG if routine else logging.WARNING
             unforeseen = None if isinstance(error, MoorageError) else error
-            shown = shorten(str(key))
-            log.log(
-                level,
-                "Queue %s, %s: %s",
-                self.name,
-                shown,
-                shorten(str(error)),
-                exc_info=unforeseen,
-                extra={"fields": {"queue": self.name, "key": shown}},
-            )
+            fields = {"queue": self.name, "key": shorten(str(key))}
+            line = f"Queue {self.name}, {fields['key']}: {shorten(str(error))}"
+            log.log(level, "%s", line, exc_info=unforeseen, extra={"fields": fields})
             self._failures[key] += 1
             self._retries.inc()
             return self._options.pause(self._failures[key])

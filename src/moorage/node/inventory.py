@@ -50,7 +50,10 @@ class Inventory:
         self._listeners: list[Callable[[], object]] = []
 
     def on_change(self, listener: Callable[[], object]) -> None:
+        """Call the listener for the report that is there now, and after each new one."""
         self._listeners.append(listener)
+        if self.ready.is_set():
+            listener()
 
     async def run(self) -> None:
         await run_together(self._receive(), self._announce())

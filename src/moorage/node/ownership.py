@@ -51,7 +51,6 @@ class Ownership:
         self._context, self._stock = context, stock
         self._volumes: dict[str, inventory.Volume] = {}
         self._by_handle = context.volumes.index(lambda volume: [volume.spec.csi.volume_handle])
-        self._take_stock()
         stock.on_change(self._take_stock)
         context.volumes.on_change(self._volume_changed)
 

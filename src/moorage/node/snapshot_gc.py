@@ -21,7 +21,6 @@ class Loans:
         self._context, self._stock = context, stock
         self._loans: dict[str, inventory.Volume] = {}
         stock.on_change(self._take_stock)
-        self._take_stock()
 
     def _take_stock(self) -> None:
         self._loans = {

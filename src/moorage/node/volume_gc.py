@@ -27,7 +27,6 @@ class Sweeper:
         stock.on_change(self._take_stock)
         context.claims.on_object(self._claim_changed)
         context.volumes.on_object(lambda volume: self._consider(volume.name))
-        self._take_stock()
 
     def _take_stock(self) -> None:
         # Only a volume that was made for a claim has a claim to be judged by.

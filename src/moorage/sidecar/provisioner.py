@@ -40,12 +40,12 @@ class Provisioner:
         # Claims whose volume may exist without a PV. They are seen through even once deleted,
         # so that a PV appears and the volume is reclaimed.
         self._unsettled: dict[Key, tuple[Claim, StorageClass]] = {}
-        self._bids: dict[Key, tuple[int, float]] = {}  # for Immediate claims: tries, next time
+        self._next_selection: dict[Key, tuple[int, float]] = {}  # by Immediate claim: tries, when
         context.claims.on_object(self.consider)
         context.classes.on_object(lambda _: list(map(self.consider, context.claims)))
 
     def consider(self, claim: Claim) -> None:
-        if self._waits_for_driver(claim) or claim.key in self._bids:
+        if self._waits_for_driver(claim) or claim.key in self._next_selection:
             self.queue.add(claim.key)
 
     def is_mine(self, claim: Claim) -> bool:
@@ -57,14 +57,12 @@ class Provisioner:
         return named and claim.wants_volume and not claim.for_populator
 
     def _volume_name(self, claim: Claim) -> str:
-        settings = self._settings
-        return name_from_uid(
-            settings.volume_name_prefix, claim.uid, settings.volume_name_uuid_length
-        )
+        prefix, length = self._settings.volume_name_prefix, self._settings.volume_name_uuid_length
+        return name_from_uid(prefix, claim.uid, length)
 
     async def _reconcile(self, key: Key) -> float | None:
         context = self._context
-        bid = self._bids.pop(key, None)
+        attempt = self._next_selection.pop(key, None)
         if key in self._unsettled:
             first = self._unsettled[key][0]
             again = await self._provision(*self._unsettled[key])
@@ -77,7 +75,7 @@ class Provisioner:
         if not claim.selected_node and not storage_class.immediate:
             return None
         if not claim.selected_node and context.node:
-            return await self._bid(claim, storage_class, bid)
+            return await self._select_this_node(claim, storage_class, attempt)
         if not self.is_mine(claim) or context.volumes.named(self._volume_name(claim)):
             return None
         # The cache may still show a claim that was deleted, volume and all.
@@ -116,7 +114,7 @@ class Provisioner:
         metadata = new.metadata() if settings.extra_create_metadata else {}
         request = await new.request(for_driver(given, _CONSUMED) | metadata)
         request.secrets.update(await secrets.read(self._context.kube, named[secrets.PROVISIONER]))
-        if where:
+        if where is not None:
             request.accessibility_requirements.CopyFrom(where)
         await new.create(request)
         await self._verify(request, new.volume)
@@ -180,32 +178,27 @@ class Provisioner:
             immediate_topology=self._settings.immediate_topology,
         )
 
-    async def _bid(
-        self, claim: Claim, storage_class: StorageClass, bid: tuple[int, float] | None
+    async def _select_this_node(
+        self, claim: Claim, storage_class: StorageClass, attempt: tuple[int, float] | None
     ) -> float | None:
-        """Every node wants an Immediate claim. Each waits a random time, and the first takes it."""
-        context, settings = self._context, self._settings
-        if not settings.node_deployment_immediate_binding or not storage_class.allows(
-            context.driver.topology
-        ):
+        """Try to take an Immediate claim. Each node waits a random time, and the first has it."""
+        context, enabled = self._context, self._settings.node_deployment_immediate_binding
+        if not enabled or not storage_class.allows(context.driver.topology):
             return None
-        tries, due = bid or (0, self._next_bid(0))
+        tries, due = self._next_selection[claim.key] = attempt or (0, self._selection_time(0))
         if time.monotonic() >= due:
-            self._bids[claim.key] = tries + 1, self._next_bid(tries + 1)
+            due = self._selection_time(tries + 1)
+            self._next_selection[claim.key] = tries + 1, due
             if await self._has_room(claim, storage_class):
                 await context.kube.annotate(claim, {names.SELECTED_NODE: context.node}, {})
                 return None
-        else:
-            self._bids[claim.key] = tries, due
-        return self._bids[claim.key][1] - time.monotonic()
+        return due - time.monotonic()
 
-    def _next_bid(self, tries: int) -> float:
-        base, most = (
-            self._settings.node_deployment_base_delay,
-            self._settings.node_deployment_max_delay,
-        )
-        delay = min(base * 2.0 ** min(tries, 30), most) - random.uniform(0, base)
-        return time.monotonic() + max(delay, self._context.options.first_retry if tries else 0)
+    def _selection_time(self, tries: int) -> float:
+        base = self._settings.node_deployment_base_delay
+        delay = min(base * 2.0 ** min(tries, 30), self._settings.node_deployment_max_delay)
+        least = self._context.options.first_retry if tries else 0
+        return time.monotonic() + max(delay - random.uniform(0, base), least)
 
     async def _has_room(self, claim: Claim, storage_class: StorageClass) -> bool:
         driver = self._context.driver
@@ -216,11 +209,10 @@ class Provisioner:
             accessible_topology=csi.Topology(segments=driver.topology),
         )
         try:
-            return (
-                await driver.client.get_capacity(request)
-            ).available_capacity >= claim.requested_bytes
+            reply = await driver.client.get_capacity(request)
         except DriverError:
             return True  # CreateVolume will say what is wrong, where the user sees it
+        return reply.available_capacity >= claim.requested_bytes
 
 
 def _fstype(given: Mapping[str, str]) -> str:

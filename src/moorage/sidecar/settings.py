@@ -116,16 +116,16 @@ def parse(argv: list[str]) -> Settings:
         if not word.startswith("-"):
             raise Invalid(f"{word!r} is not a flag. A boolean takes its value like --flag=false.")
         if name not in FLAGS:
-            hints = (
-                f" Did you mean {one}?" for one in difflib.get_close_matches(name.lower(), FLAGS)
-            )
-            raise Invalid(f"--{name} is unknown.{next(hints, '')}")
+            close = difflib.get_close_matches(name.lower(), FLAGS)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise Invalid(f"--{name} is unknown.{hint}")
         field = FLAGS[name]
         given = text if has_value else "true" if field.type is bool else next(words, None)
         if given is None:
             raise Invalid(f"--{name} needs a value.")
         settings = replace(settings, **{field.name: _value(name, field.type, given)})
-    _check(settings)
+    if complaint := next(_complaints(settings), None):
+        raise Invalid(complaint)
     return settings
 
 
@@ -141,28 +141,18 @@ def _value(name: str, kind: Any, text: str) -> Any:
         raise Invalid(f"--{name} can't be {text!r}. Give {example}.") from None
 
 
-def _check(settings: Settings) -> None:
-    for gate, _, value in (
-        one.strip().partition("=") for one in settings.feature_gates.split(",") if one
-    ):
-        if _GATES.get(gate) is None or _GATES[gate] != _BOOLEANS.get(value.lower()):
-            known = ", ".join(f"{name}={str(on).lower()}" for name, on in _GATES.items())
-            raise Invalid(f"--feature-gates can't have {gate}={value}. This sidecar has {known}.")
-    if complaint := next(_complaints(settings), None):
-        raise Invalid(complaint)
-
-
 def _complaints(settings: Settings) -> Iterator[str]:
+    for given in filter(None, settings.feature_gates.split(",")):
+        gate, _, value = given.strip().partition("=")
+        if gate not in _GATES or _GATES[gate] != _BOOLEANS.get(value.lower()):
+            known = ", ".join(f"{name}={str(on).lower()}" for name, on in _GATES.items())
+            yield f"--feature-gates can't have {gate}={value}. This sidecar has {known}."
     if settings.node_deployment and settings.leader_election:
         yield "--node-deployment and --leader-election exclude each other."
     if settings.http_endpoint and settings.metrics_address:
         yield "Give --http-endpoint or --metrics-address, not both."
-    deadline = settings.leader_election_renew_deadline
-    if (
-        not settings.leader_election_retry_period
-        < deadline
-        < settings.leader_election_lease_duration
-    ):
+    retry, deadline = settings.leader_election_retry_period, settings.leader_election_renew_deadline
+    if not retry < deadline < settings.leader_election_lease_duration:
         yield "The lease's duration must exceed its renew deadline, and that its retry period."
     if settings.logging_format not in ("text", "json"):
         yield "--logging-format must be text or json."

@@ -1,9 +1,7 @@
 """Sizes as Kubernetes writes them: 20Gi, 20G, 2e10 or plain bytes."""
 
 import decimal
-import math
 import re
-from fractions import Fraction
 
 from moorage.util.errors import Invalid
 
@@ -29,22 +27,21 @@ def bytes_in(quantity: str) -> int:
 
     The API keeps every such number exactly, so what is read can be written and compared again.
     """
-    if not (match := _API_QUANTITY.fullmatch(quantity)):
-        return 0
-    number, exponent, unit = match.groups()
-    size = _DECIMALS.create_decimal(f"{number}e{exponent or _EXPONENTS.get(unit, 0)}")
-    size = _DECIMALS.to_integral_value(_DECIMALS.multiply(size, _BINARY.get(unit, 1)))
-    return int(size) if size < MAX_BYTES else MAX_BYTES
+    match = _API_QUANTITY.fullmatch(quantity)
+    return int(_DECIMALS.min(_bytes(match), MAX_BYTES)) if match else 0
 
 
 def parse_size(text: str) -> int:
-    """The quantity in bytes, rounded up as Kubernetes does."""
-    match = _QUANTITY.fullmatch(text)
-    if not match:
+    """The bytes in a size that a person wrote, rounded up as Kubernetes does."""
+    if not (match := _QUANTITY.fullmatch(text)):
         raise Invalid(f"{text!r} is not a size. Write it like 20Gi, 20G or 21474836480.")
+    return int(_bytes(match))
+
+
+def _bytes(match: re.Match[str]) -> decimal.Decimal:
     number, exponent, unit = match.groups()
-    scale = _BINARY.get(unit) or Fraction(10) ** (int(exponent) if exponent else _EXPONENTS[unit])
-    return math.ceil(Fraction(number) * scale)
+    size = _DECIMALS.create_decimal(f"{number}e{exponent or _EXPONENTS.get(unit, 0)}")
+    return _DECIMALS.to_integral_value(_DECIMALS.multiply(size, _BINARY.get(unit, 1)))
 
 
 def exact_size(size: int) -> str:

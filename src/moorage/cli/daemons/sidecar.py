@@ -28,12 +28,8 @@ _PROBE_SECONDS = 1
 def main(argv: list[str]) -> None:
     if {"-h", "-help", "--help"} & set(argv):
         defaults = (f"  --{name}={field.default}".lower() for name, field in FLAGS.items())
-        print(
-            DAEMONS["sidecar"],
-            "The flags are upstream's. Durations look like 1m30s.",
-            *defaults,
-            sep="\n",
-        )
+        advice = "The flags are upstream's. Durations look like 1m30s."
+        print(DAEMONS["sidecar"], advice, *defaults, sep="\n")
         return
     settings = parse(argv)
     if settings.mode != "kubelet-registration-probe":
@@ -44,9 +40,8 @@ def main(argv: list[str]) -> None:
 class _SidecarDaemon:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._socket = Path(
-            settings.csi_address.removeprefix("unix://").removeprefix("unix:")
-        ).absolute()
+        address = settings.csi_address.removeprefix("unix://").removeprefix("unix:")
+        self._socket = Path(address).absolute()
         self._node = os.environ.get("NODE_NAME", "") if settings.node_deployment else ""
         if settings.node_deployment and not self._node:
             raise Invalid(
@@ -83,11 +78,8 @@ class _SidecarDaemon:
             loops.append(self._roles.run())
         if settings.kubelet_registration_path:
             name = (await client.plugin_info(csi.GetPluginInfoRequest())).name
-            paths = (
-                Path(settings.kubelet_registration_path),
-                Path(settings.plugin_registration_path),
-            )
-            loops.append(Registrar(name, *paths).run())
+            paths = settings.kubelet_registration_path, settings.plugin_registration_path
+            loops.append(Registrar(name, *map(Path, paths)).run())
         await run_together(*loops)
 
 
