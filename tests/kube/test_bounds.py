@@ -21,7 +21,7 @@ from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.sources import MAX_HANDLE
 from moorage.kube.storage import Claim
-from moorage.util.aio import Allowances, forever, run_together
+from moorage.util.aio import KeyedRateLimiter, forever, run_together
 from moorage.util.quantity import MAX_BYTES, PiB, bytes_in, exact_size, parse_size
 from moorage.util.text import MAX_MESSAGE, shorten
 from tests.kube.test_http import CLOSE, talk
@@ -176,15 +176,15 @@ def test_a_failed_patch_test_is_told_from_an_invalid_value_by_its_causes(details
     talk([reply({"reason": "Invalid", "message": message, "details": details}, 422)], story)
 
 
-def test_an_allowance_comes_back_and_is_then_forgotten(monkeypatch):
-    clock, allowances = [0], Allowances(rate=1, burst=2)
+def test_a_keys_burst_comes_back_and_the_key_is_then_forgotten(monkeypatch):
+    clock, limiter = [0], KeyedRateLimiter(rate=1, burst=2)
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    assert [allowances.take("a") for _ in range(3)] == [True, True, False]
+    assert [limiter.take("a") for _ in range(3)] == [True, True, False]
     clock[0] = 1
-    assert [allowances.take("a") for _ in range(2)] == [True, False]
+    assert [limiter.take("a") for _ in range(2)] == [True, False]
     clock[0] = 10
-    assert allowances.take("b")
-    assert list(allowances._full_at) == ["b"]
+    assert limiter.take("b")
+    assert list(limiter._full_at) == ["b"]
 
 
 FRAGMENTS = [
@@ -241,7 +241,7 @@ def test_a_handler_that_fails_on_one_object_still_gets_the_others():
     assert (seen, arrived) == ({"listed", "watched"}, {"watched"})
 
 
-def test_a_key_whose_lane_is_unknown_is_reconciled_and_lanes_are_not_kept():
+def test_a_key_whose_partition_is_unknown_is_reconciled_and_partitions_are_not_kept():
     passes = asyncio.Queue()
 
     async def reconcile(key):
@@ -251,10 +251,10 @@ def test_a_key_whose_lane_is_unknown_is_reconciled_and_lanes_are_not_kept():
         for key in range(100):
             queue.add(key)
         assert [await passes.get() for _ in range(100)] == list(range(100))
-        while queue._lanes._locks:
+        while queue._partitions._locks:
             await asyncio.sleep(0)
 
-    queue = WorkQueue("test", reconcile, lane_of=lambda key: 1 / key)
+    queue = WorkQueue("test", reconcile, partition_of=lambda key: 1 / key)
     drive(queue, story)
 
 

@@ -31,7 +31,7 @@ def test_adds_during_a_pass_merge_into_one_more_and_other_keys_go_on():
     drive(queue, story)
 
 
-def test_a_lane_whose_workers_are_all_stuck_delays_no_other():
+def test_a_partition_whose_workers_are_all_stuck_delays_no_other():
     passes = asyncio.Queue()
 
     async def reconcile(key):

@@ -11,34 +11,34 @@ from moorage.kube.storage import Claim, PersistentVolume
 from moorage.node import resize_steps
 from moorage.node.capacity import manager_label
 from moorage.node.inventory import drifted, same_contents
-from moorage.node.reclaimer import Step, next_step
+from moorage.node.reclaimer import Action, next_action
 from moorage.util.errors import WrongState
 from moorage.util.quantity import GiB, MiB
 from tests.support.objects import make
 
 
 @pytest.mark.parametrize(
-    ("policy", "phase", "protected", "deleting", "step"),
+    ("policy", "phase", "protected", "deleting", "action"),
     [
-        ("Delete", "Bound", False, False, Step.PROTECT),
-        ("Delete", "Bound", True, True, Step.NOTHING),
-        ("Delete", "Released", True, False, Step.DELETE),
-        ("Delete", "Released", True, True, Step.DELETE),
-        ("Delete", "Released", False, False, Step.DELETE),
-        ("Delete", "Released", False, True, Step.NOTHING),
-        ("Delete", "Available", True, False, Step.NOTHING),
-        ("Delete", "Available", True, True, Step.LET_GO),
-        ("Retain", "Released", True, True, Step.UNPROTECT),
-        ("Retain", "Released", False, False, Step.NOTHING),
+        ("Delete", "Bound", False, False, Action.PROTECT),
+        ("Delete", "Bound", True, True, Action.NOTHING),
+        ("Delete", "Released", True, False, Action.DELETE),
+        ("Delete", "Released", True, True, Action.DELETE),
+        ("Delete", "Released", False, False, Action.DELETE),
+        ("Delete", "Released", False, True, Action.NOTHING),
+        ("Delete", "Available", True, False, Action.NOTHING),
+        ("Delete", "Available", True, True, Action.REMOVE_UNBOUND),
+        ("Retain", "Released", True, True, Action.UNPROTECT),
+        ("Retain", "Released", False, False, Action.NOTHING),
     ],
 )
-def test_only_a_released_volume_under_delete_is_deleted(policy, phase, protected, deleting, step):
+def test_only_a_released_volume_under_delete_is_deleted(policy, phase, protected, deleting, action):
     metadata = {"finalizers": [names.PROVISIONER_FINALIZER] * protected}
     metadata["deletionTimestamp"] = "2026-01-01T00:00:00Z" if deleting else None
     spec = {"persistentVolumeReclaimPolicy": policy}
     assert (
-        next_step(make(PersistentVolume, "pv", metadata, spec=spec, status={"phase": phase}))
-        is step
+        next_action(make(PersistentVolume, "pv", metadata, spec=spec, status={"phase": phase}))
+        is action
     )
 
 

@@ -16,14 +16,14 @@ from moorage.csi.services import Code, DriverError, Services, answers, path_of, 
 
 class Channel(Protocol):
     async def call(self, method: MethodDescriptor, request: Any, timeout: float) -> Any:
-        """Raises DriverError."""
+        """The reply to a request. Raises DriverError."""
 
     def stream(self, method: MethodDescriptor, request: Any) -> AsyncIterator[Any]: ...
 
 
 class SocketChannel:
     def __init__(self, socket: Path) -> None:
-        # The driver is on this machine, so there is no reason to be shy of reconnecting.
+        # The driver is on this machine, so reconnecting often costs little.
         backoff = [(f"grpc.{which}_reconnect_backoff_ms", 100) for which in ("initial", "max")]
         self._channel = grpc.aio.insecure_channel(
             f"unix:{socket}", [("grpc.default_authority", "localhost"), *backoff]
@@ -41,7 +41,7 @@ class SocketChannel:
 
 
 class DirectChannel:
-    """Answers as the socket would. Sparing gRPC takes a quarter off an agent's work on a volume."""
+    """A channel inside one process. Sparing gRPC takes a quarter off an agent's work."""
 
     def __init__(self, services: Services) -> None:
         self._answers = dict(answers(services))

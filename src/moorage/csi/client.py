@@ -25,7 +25,7 @@ _METHODS = {
 
 class DriverClient:
     def __init__(self, channel: Channel, timeout: float = 120, metrics_name: str = "") -> None:
-        """With a driver's name for the metrics, each call is recorded as upstream's sidecars do."""
+        """A client that, given a driver's name, records each call in upstream's metric."""
         self._channel, self._timeout, self._metrics_name = channel, timeout, metrics_name
         call = self._method
         self.create_volume = call(csi.CreateVolumeRequest, csi.CreateVolumeResponse)

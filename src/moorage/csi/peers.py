@@ -22,7 +22,7 @@ class Grant(NamedTuple):
 
 class Peers(Protocol):
     async def find(self, node: str) -> Peer:
-        """Where the node's agent listens, and the certificate that it proves itself with."""
+        """The address and the certificate of the node's agent."""
 
     async def grant(self, caller: str, namespace: str, claim: str) -> Grant:
         """The source on this node that is due to the caller for this claim. Raises if none is."""

@@ -27,7 +27,7 @@ _CODES: dict[type[Exception], Code] = {
     errors.Busy: Code.ABORTED,
     errors.Unavailable: Code.UNAVAILABLE,
 }
-_UNSETTLED = (Code.CANCELLED, Code.DEADLINE_EXCEEDED, Code.UNAVAILABLE, Code.ABORTED)
+_NOT_FINAL = (Code.CANCELLED, Code.DEADLINE_EXCEEDED, Code.UNAVAILABLE, Code.ABORTED)
 # A status travels in a header, and a client drops the call if that is too long.
 _MAX_MESSAGE = 2000
 
@@ -39,12 +39,12 @@ class DriverError(errors.MoorageError):
 
     @property
     def final(self) -> bool:
-        """Nothing is still running. Except from CreateVolume, "exhausted" doesn't promise that."""
-        return self.code not in (*_UNSETTLED, Code.RESOURCE_EXHAUSTED)
+        """Whether nothing is still running. "Exhausted" promises that only of CreateVolume."""
+        return self.code not in (*_NOT_FINAL, Code.RESOURCE_EXHAUSTED)
 
     @property
     def in_progress(self) -> bool:
-        """The driver is working on it, so asking again soon is right and nothing is wrong."""
+        """Whether the driver is still at work, so that nothing is wrong and a retry is due."""
         return self.code in (Code.ABORTED, Code.DEADLINE_EXCEEDED)
 
 
@@ -53,7 +53,7 @@ def path_of(method: MethodDescriptor) -> str:
 
 
 def answers(services: Services) -> Iterator[tuple[MethodDescriptor, Answer]]:
-    """The RPC `CreateVolume` is answered by its service's `create_volume(request)`, and so on."""
+    """Each RPC with its handler: `CreateVolume` has its service's `create_volume`, and so on."""
     for service, implementation in services.items():
         for method in service.methods:
             snake_case = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
@@ -62,7 +62,7 @@ def answers(services: Services) -> Iterator[tuple[MethodDescriptor, Answer]]:
 
 
 async def reply(method: MethodDescriptor, answer: Answer, request: Any) -> Any:
-    """Whatever goes wrong is raised as a DriverError."""
+    """The handler's reply to a request. Any failure is raised as a DriverError."""
     started, code = time.monotonic(), Code.CANCELLED
     try:
         result, code = await answer(request), Code.OK

@@ -23,7 +23,7 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 @contextlib.asynccontextmanager
 async def serving(path: Path, services: Services) -> AsyncIterator[None]:
-    _claim(path)
+    _remove_stale_socket(path)
     server = grpc.aio.server()
     for service, implementation in services.items():
         methods = {
@@ -45,7 +45,7 @@ async def serving(path: Path, services: Services) -> AsyncIterator[None]:
         path.unlink(missing_ok=True)
 
 
-def _claim(path: Path) -> None:
+def _remove_stale_socket(path: Path) -> None:
     """Clear the path of a dead process's socket, and of nothing else."""
     if len(bytes(path)) > _MAX_SOCKET_PATH:
         raise errors.Invalid(f"{path} is too long for a socket: the limit is 107 bytes.")

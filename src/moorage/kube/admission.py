@@ -1,4 +1,4 @@
-"""The controller's word to a node that it may make a claim's volume."""
+"""The annotation by which the controller lets a node make a claim's volume."""
 
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -27,7 +27,7 @@ class Member(Part, frozen=True, order=True):
     uid: _Name
 
 
-class Group(NamedTuple):
+class AdmittedGroup(NamedTuple):
     """The claims of one pod, whose volumes are made all or none."""
 
     namespace: str
@@ -42,7 +42,7 @@ class Group(NamedTuple):
 
 
 class Need(Part, frozen=True):
-    """What a claim takes from a pool. No filesystem means raw block."""
+    """The space that a claim takes from a pool. No filesystem means raw block."""
 
     pool: _Name
     size: Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
@@ -66,9 +66,9 @@ class Admission(Part, frozen=True):
     others: tuple[Member, ...] = ()
     source: RemoteSource | None = None
 
-    def group(self, claim: Claim) -> Group:
+    def group(self, claim: Claim) -> AdmittedGroup:
         members = sorted({Member(claim.name, self.uid), *self.others})
-        return Group(claim.metadata.namespace, tuple(members))
+        return AdmittedGroup(claim.metadata.namespace, tuple(members))
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

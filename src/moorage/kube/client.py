@@ -14,7 +14,7 @@ from moorage.kube import decoding, http
 from moorage.kube.http import Response, TooLarge
 from moorage.kube.objects import Body, Key, Object, Part
 from moorage.kube.session import TIMEOUT_SECONDS, Session
-from moorage.util.aio import Allowances, Throttle
+from moorage.util.aio import KeyedRateLimiter, Throttle
 from moorage.util.errors import MoorageError
 from moorage.util.text import shorten
 
@@ -26,8 +26,8 @@ MAX_NAME = 253
 # Of one object. A reconciler that answers its own writes, or a tenant's, can go no faster.
 MAX_PATCH_BURST, MAX_PATCHES_A_SECOND = 60, 1
 
-# No tenant can write these, and their writers keep a pace of their own.
-_SELF_PACED = ("Lease", "NodeStorage", "CSIStorageCapacity")
+# No tenant can write these, and their writers limit their own rate.
+_UNLIMITED_KINDS = ("Lease", "NodeStorage", "CSIStorageCapacity")
 _PAGE = 500
 _MAX_THROTTLED_TRIES = 5
 
@@ -38,7 +38,7 @@ class StatusCause(Part, frozen=True):
 
 
 class ApiError(MoorageError):
-    """`code` is the HTTP status, or 0 if no answer came; the request may then have taken effect."""
+    """A failed request. `code` is the HTTP status, or 0 for no answer: it may have taken effect."""
 
     def __init__(self, code: int, message: str, causes: tuple[StatusCause, ...] = ()) -> None:
         super().__init__(shorten(message))
@@ -46,7 +46,7 @@ class ApiError(MoorageError):
 
     @property
     def outdated(self) -> bool:
-        """The object changed or went since it was read."""
+        """Whether the object changed or was deleted since it was read."""
         return self.code in (404, 409)
 
 
@@ -97,13 +97,13 @@ class Kube:
     ) -> None:
         self._session, self._throttle = Session(kubeconfig), throttle
         self.namespace = namespace or self._session.namespace
-        self._patches = Allowances(MAX_PATCHES_A_SECOND, MAX_PATCH_BURST)
+        self._patches = KeyedRateLimiter(MAX_PATCHES_A_SECOND, MAX_PATCH_BURST)
 
     async def close(self) -> None:
         self._session.close()
 
     async def read(self, path: str) -> bytes:
-        """For what is not an object, such as a kubelet's statistics."""
+        """The body at a path that is not an object's, such as a kubelet's statistics."""
         return await self._request("GET", path)
 
     async def get(self, kind: type[Kind], key: Key) -> Kind | None:
@@ -139,7 +139,7 @@ class Kube:
     async def watch(
         self, kind: type[Kind], selector: Selector, version: str, seconds: int
     ) -> AsyncIterator[tuple[str, str, Kind | None]]:
-        """Yields each change's type, version and object. A bookmark has no object."""
+        """Yield each change's type, version and object. A bookmark has no object."""
         query = _query(selector) | {"watch": "1", "allowWatchBookmarks": "1"}
         query |= {"resourceVersion": version, "timeoutSeconds": str(seconds)}
         try:
@@ -217,7 +217,7 @@ class Kube:
                 raise
 
     async def _patch(self, target: Kind, body: object, style: str, *, status: bool = False) -> Kind:
-        if target.api.kind not in _SELF_PACED and not self._patches.take(target.uid):
+        if target.api.kind not in _UNLIMITED_KINDS and not self._patches.take(target.uid):
             raise ApiError(
                 429,
                 f"{target.api.kind} {target.key} has been written too often, so it waits. "
@@ -263,7 +263,7 @@ def _path(kind: type[Object], namespace: str, name: str = "") -> str:
 
 
 def _segment(name: str) -> str:
-    """Names come from users' objects, so one must never be able to lead to another resource."""
+    """A name as one segment of a path. Users choose names, so none may lead elsewhere."""
     if len(name) > MAX_NAME or name in (".", "..") or any(mark in name for mark in "/%?#\0"):
         raise ApiError(404, f"{name[:MAX_NAME]!r} can't be the name of an object.")
     return name

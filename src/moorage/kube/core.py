@@ -101,7 +101,7 @@ class Pod(Object, frozen=True):
 
     @property
     def unscheduled_reason(self) -> str:
-        """Why the scheduler's last attempt failed: Unschedulable, SchedulerError, or nothing."""
+        """The reason for the scheduler's last failure: Unschedulable, SchedulerError, or none."""
         failed = (
             c for c in self.status.conditions if (c.type, c.status) == ("PodScheduled", "False")
         )
@@ -114,14 +114,14 @@ class Pod(Object, frozen=True):
 
     @property
     def preempted(self) -> bool:
-        """Whether it is terminating to make room for another pod."""
+        """Whether the pod is terminating to make room for another pod."""
         return self.deleting and any(
             condition.reason == "PreemptionByScheduler" for condition in self.status.conditions
         )
 
     @property
     def has_priority(self) -> bool:
-        """Whether the scheduler may evict pods of the default priority for it."""
+        """Whether the scheduler may evict pods of the default priority for this one."""
         return self.spec.priority > 0 and self.spec.preemption_policy != "Never"
 
 

@@ -64,7 +64,7 @@ def is_cut(value: str) -> bool:
 
 
 def _with_short_strings(value: Any) -> Any:
-    """The API checks no length of a name in a reference, such as a data source's."""
+    """The value with its long strings cut. The API doesn't limit a name in a reference."""
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value).items()
         return replace(value, **{name: _with_short_strings(one) for name, one in fields})

@@ -10,14 +10,14 @@ from moorage.kube.client import Kube
 from moorage.kube.core import Event
 from moorage.kube.objects import Body, Object
 from moorage.kube.timestamps import timestamp
-from moorage.util.aio import Allowances
+from moorage.util.aio import KeyedRateLimiter
 from moorage.util.errors import MoorageError
 from moorage.util.text import shorten
 
 log = logging.getLogger(__name__)
 
 _MAX_REMEMBERED = 4096
-# The API server forgets an Event after an hour, so one that still holds is said again.
+# The API server forgets an Event after an hour, so one that still holds is posted again.
 _REPEAT_SECONDS = 600
 # New messages for one object and reason: a few at once, and after that one a minute.
 _BURST, _REFILL_SECONDS = 10, 60
@@ -29,7 +29,7 @@ class Recorder:
         self._pending: asyncio.Queue[Body] = asyncio.Queue(_MAX_REMEMBERED)
         # By UID and reason: the last message, and when it was recorded.
         self._last: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
-        self._limiter = Allowances(1 / _REFILL_SECONDS, _BURST)
+        self._limiter = KeyedRateLimiter(1 / _REFILL_SECONDS, _BURST)
 
     def normal(self, about: Object, reason: str, message: str) -> None:
         self._record(about, "Normal", reason, message)
@@ -46,7 +46,7 @@ class Recorder:
 
     def _record(self, about: Object, kind: str, reason: str, message: str) -> None:
         message = shorten(message)
-        if not self._is_news((about.uid, reason), message):
+        if not self._should_post((about.uid, reason), message):
             return
         fields = {"kind": about.api.kind, "key": str(about.key), "reason": reason}
         log.info("%s %s: %s: %s", *fields.values(), message, extra={"fields": fields})
@@ -66,7 +66,7 @@ class Recorder:
         with contextlib.suppress(asyncio.QueueFull):
             self._pending.put_nowait(event)
 
-    def _is_news(self, topic: tuple[str, str], message: str) -> bool:
+    def _should_post(self, topic: tuple[str, str], message: str) -> bool:
         now = time.monotonic()
         last, when = self._last.get(topic, (None, now))
         if (last == message and now - when < _REPEAT_SECONDS) or not self._limiter.take(topic):

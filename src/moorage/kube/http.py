@@ -26,11 +26,11 @@ _KEEPALIVE = [
 
 
 class TooLarge(OSError):
-    """The answer is past a limit, so asking for less may help."""
+    """An answer that is past a limit, so that asking for less may help."""
 
 
 class Response:
-    """The `on_` methods are the parser's."""
+    """One answer, as it arrives. The `on_` methods are the parser's callbacks."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self.status = 0
@@ -78,7 +78,7 @@ class Response:
             raise ConnectionError("it closed the connection")
 
     async def part(self, timeout: float) -> bytes:
-        """What has come of the body since the last call. Empty at its end."""
+        """The part of the body that has come since the last call, or nothing at its end."""
         while not self._body and not self._complete:
             await self.receive(timeout)
         part, self._body, self._unread_bytes = b"".join(self._body), [], 0
@@ -101,7 +101,7 @@ class Http:
         self._address = server.hostname, server.port or (443 if self._tls else 80)
         self._host, self._root = server.netloc, server.path.rstrip("/")
         self._timeout = timeout
-        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._connection_limit = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter, float]] = []
 
     @contextlib.asynccontextmanager
@@ -113,11 +113,11 @@ class Http:
         headers: Mapping[str, str],
         content: bytes,
     ) -> AsyncIterator[Response]:
-        """Yields once the headers have come."""
+        """Send a request, and yield its response once the headers have come."""
         target = self._root + quote(path, safe="/:") + (f"?{urlencode(query)}" if query else "")
         fields = {"Host": self._host, "Content-Length": len(content), **headers}
         lines = [f"{method} {target} HTTP/1.1", *(f"{key}: {one}" for key, one in fields.items())]
-        async with self._turns:
+        async with self._connection_limit:
             reader, writer = await self._connection()
             response = Response(reader)
             try:

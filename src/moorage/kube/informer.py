@@ -49,7 +49,7 @@ class Index(Generic[Kind]):
 
 
 class Informer(Generic[Kind]):
-    """With a label selector, an object that leaves the cache may only have lost its label."""
+    """The cache. With a label selector, an object that leaves it may only have lost its label."""
 
     def __init__(
         self,
@@ -57,9 +57,8 @@ class Informer(Generic[Kind]):
         kind: type[Kind],
         selector: Selector = EVERYTHING,
         *,
-        optional: bool = False,
+        optional: bool = False,  # whether the kind counts as empty until its CRD is installed
     ) -> None:
-        """An optional kind counts as empty until its CRD is installed."""
         self.synced = asyncio.Event()
         self._kube, self._kind, self._selector, self._optional = kube, kind, selector, optional
         self._objects: dict[Key, Kind] = {}
@@ -92,7 +91,7 @@ class Informer(Generic[Kind]):
             self._call(handler, cached.key, None, cached)
 
     def on_object(self, handler: Callable[[Kind], object]) -> None:
-        """Likewise, with the object as last seen, even if it has just gone."""
+        """Call `handler` as `on_change` does, with the object as last seen, even if it is gone."""
         self.on_change(lambda old, new: (latest := new or old) and handler(latest))
 
     def on_arrival(self, handler: Callable[[Kind], object]) -> None:
@@ -108,7 +107,7 @@ class Informer(Generic[Kind]):
                     advanced.clear()
 
     async def fill(self) -> None:
-        """List once, for a command that only looks."""
+        """Fill the cache with one list, for a command that only reads."""
         try:
             await self._relist()
         except ApiError as error:
@@ -134,7 +133,7 @@ class Informer(Generic[Kind]):
             await asyncio.sleep(random.uniform(pause / 2, pause))
 
     async def _follow(self) -> None:
-        """Watch, resuming after each break, until only a new list can be trusted.
+        """Watch the kind, resuming after each break, until only a new list can be trusted.
 
         That is so after any outage: etcd may have been restored meanwhile, and a watch from a
         version that it hasn't reached would stay silent.

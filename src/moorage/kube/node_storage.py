@@ -20,7 +20,7 @@ class Orphan(Part, frozen=True):
 
 
 class Finding(Part, frozen=True):
-    """Something that an admin should put right."""
+    """A problem on the node that an admin should put right."""
 
     topic: str
     problem: str

@@ -33,20 +33,20 @@ class QueueOptions:
 
 DEFAULT_OPTIONS = QueueOptions()
 
-_in_service: set["WorkQueue[Any]"] = set()
+_running_queues: set["WorkQueue[Any]"] = set()
 
 
 def stuck() -> str | None:
-    """What this process's health probe should complain of."""
-    names = sorted(queue.name for queue in _in_service if queue.is_stuck())
+    """The health probe's message, if any of this process's queues is stuck."""
+    names = sorted(queue.name for queue in _running_queues if queue.is_stuck())
     return f"These queues are stuck: {', '.join(names)}." if names else None
 
 
 class WorkQueue(Generic[_Key]):
-    """Runs `reconcile(key)` after each `add`, and never twice at once for one key.
+    """A queue that runs `reconcile(key)` after each `add`, and never twice at once for one key.
 
-    It returns None when it is done, or the seconds after which to look again. If it raises, it is
-    retried with a back-off. Each lane has workers of its own, so one that is stuck delays no other.
+    `reconcile` returns None, or the seconds after which to look again. If it raises, it is retried
+    with a back-off. Each partition has its own workers, so one that is stuck delays no other.
     """
 
     def __init__(
@@ -54,10 +54,10 @@ class WorkQueue(Generic[_Key]):
         name: str,
         reconcile: Callable[[_Key], Awaitable[float | None]],
         options: QueueOptions = DEFAULT_OPTIONS,
-        lane_of: Callable[[_Key], Hashable] = lambda key: None,
+        partition_of: Callable[[_Key], Hashable] = lambda key: None,
     ) -> None:
-        self.name, self._reconcile, self._options, self._lane_of = name, reconcile, options, lane_of
-        self._lanes = KeyedLocks(options.workers)
+        self.name, self._reconcile, self._options = name, reconcile, options
+        self._partition_of, self._partitions = partition_of, KeyedLocks(options.workers)
         self._ready: asyncio.Queue[_Key] = asyncio.Queue()
         self._wanted: set[_Key] = set()
         self._running: dict[_Key, float] = {}  # and since when
@@ -76,7 +76,7 @@ class WorkQueue(Generic[_Key]):
                 self._ready.put_nowait(key)
 
     def add_after(self, key: _Key, seconds: float) -> None:
-        """Of two times set for one key, the earlier stands."""
+        """Add the key later. Of two times set for one key, the earlier stands."""
         loop = asyncio.get_running_loop()
         # uvloop gives a handle with no `when` for a time that has already come.
         seconds = max(seconds, 0.01)
@@ -89,13 +89,13 @@ class WorkQueue(Generic[_Key]):
     async def run(self) -> None:
         metrics.QUEUE_DEPTH.labels(self.name).set_function(lambda: len(self._wanted))
         metrics.QUEUE_LONGEST.labels(self.name).set_function(self.longest_running)
-        _in_service.add(self)
+        _running_queues.add(self)
         try:
             async with asyncio.TaskGroup() as passes:
                 while True:
                     passes.create_task(self._pass(await self._ready.get()))
         finally:
-            _in_service.remove(self)
+            _running_queues.remove(self)
             metrics.QUEUE_DEPTH.remove(self.name)
             metrics.QUEUE_LONGEST.remove(self.name)
             for timer in self._timers.values():
@@ -109,7 +109,7 @@ class WorkQueue(Generic[_Key]):
         return now - min(self._running.values(), default=now)
 
     async def _pass(self, key: _Key) -> None:
-        async with self._lanes.hold(self._lane(key)):
+        async with self._partitions.hold(self._partition(key)):
             self._wanted.remove(key)
             self._running[key] = time.monotonic()
             again = await self._attempt(key)
@@ -121,11 +121,11 @@ class WorkQueue(Generic[_Key]):
             # A pass that never waits would otherwise keep the whole loop to itself.
             await asyncio.sleep(0)
 
-    def _lane(self, key: _Key) -> Hashable:
+    def _partition(self, key: _Key) -> Hashable:
         try:
-            return self._lane_of(key)
+            return self._partition_of(key)
         except Exception:  # one odd object must not stop the queue for all the others
-            log.exception("Queue %s, %s: its lane is unknown.", self.name, shorten(str(key)))
+            log.exception("Queue %s, %s: its partition is unknown.", self.name, shorten(str(key)))
             return None
 
     async def _attempt(self, key: _Key) -> float | None:

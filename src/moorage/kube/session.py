@@ -57,7 +57,7 @@ class Session:
             yield response
 
     async def _renewed(self, refused: dict[str, str] | None) -> dict[str, str]:
-        """lightkube's credentials sign a request, and sign it afresh when told of a 401."""
+        """The credentials' headers. lightkube signs a request, and signs anew after a 401."""
         async with self._renewing:
             if self._credentials is None or self._credentials is refused:
                 request = httpx.Request("GET", "/")

@@ -48,7 +48,7 @@ class Snapshot(Object, frozen=True):
     status: SnapshotStatus = SnapshotStatus()
 
 
-class ContentSource(Part, frozen=True):
+class SnapshotContentSource(Part, frozen=True):
     volume_handle: str = ""
     snapshot_handle: str = ""
 
@@ -56,7 +56,7 @@ class ContentSource(Part, frozen=True):
 class ContentSpec(Part, frozen=True):
     driver: str
     deletion_policy: str
-    source: ContentSource
+    source: SnapshotContentSource
     volume_snapshot_ref: Reference
     volume_snapshot_class_name: str = ""
     source_volume_mode: str = ""

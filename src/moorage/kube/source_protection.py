@@ -26,7 +26,7 @@ def restored_from(claim: Claim) -> list[Key]:
 
 
 class Guard(Generic[Kind]):
-    """Adds the finalizer for a dependant that is ours, and removes it once there is none at all."""
+    """A reconciler that adds the finalizer for our dependants, and removes it once none is left."""
 
     def __init__(
         self,

@@ -92,7 +92,7 @@ class Claim(Object, frozen=True):
 
     @property
     def provisioner(self) -> str:
-        """Set by Kubernetes once it has found no existing volume for the claim."""
+        """The claim's provisioner, which Kubernetes names once it finds no existing volume."""
         return self.annotations.get(
             "volume.kubernetes.io/storage-provisioner",
             self.annotations.get("volume.beta.kubernetes.io/storage-provisioner", ""),
@@ -177,7 +177,7 @@ class PersistentVolume(Object, frozen=True):
         return self.annotations.get(_LEGACY_CLASS) or self.spec.storage_class_name
 
     def suits(self, claim: Claim) -> bool:
-        """Whether it has the size, the volume mode and the access modes that the claim asks for."""
+        """Whether the PV has the size, volume mode and access modes that the claim asks for."""
         return (
             self.spec.capacity.bytes >= claim.requested_bytes
             and self.spec.volume_mode == claim.spec.volume_mode

@@ -20,21 +20,22 @@ from moorage.node.inventory import Inventory
 from moorage.node.ownership import Ownership
 from moorage.node.provisioner import Provisioner
 from moorage.node.reclaimer import Reclaimer
-from moorage.node.reporter import Examine, Reporter
+from moorage.node.reporter import HostCheck, Reporter
 from moorage.node.resizer import Resizer
-from moorage.node.snapshot_gc import Loans
+from moorage.node.snapshot_gc import SnapshotCollector
 from moorage.node.snapshotter import Snapshotter
 from moorage.node.thawer import Thawer
-from moorage.node.volume_gc import Sweeper
+from moorage.node.volume_gc import VolumeCollector
 from moorage.util.aio import KeyedLocks, run_together
 
 
 class Agent:
-    def __init__(self, kube: Kube, node: str, nodes: Informer[Node], examine: Examine) -> None:
-        """`nodes` holds this node alone. The caller runs it, because the pools need it too."""
+    """The node's caches and reconcilers. The caller runs `nodes`, which holds this node alone."""
+
+    def __init__(self, kube: Kube, node: str, nodes: Informer[Node], check_host: HostCheck) -> None:
         self.running = False
         self.copies: CopyEndpoint | None = None  # to be set before it runs
-        self._kube, self._node, self._nodes, self._examine = kube, node, nodes, examine
+        self._kube, self._node, self._nodes, self._check_host = kube, node, nodes, check_host
         routed_here = Selector(labels=f"{names.NODE_LABEL}={names.node_label(node)}")
         self._claims = Informer(kube, Claim, routed_here)
         self._volumes = Informer(kube, PersistentVolume, routed_here)
@@ -45,7 +46,7 @@ class Agent:
         self._needed = self._claims, self._volumes, self._contents, self._classes, self._reports
 
     async def watch(self) -> None:
-        """Keep the caches. It starts before the driver, whose pools ask for `named_handles`."""
+        """Run the caches. They start before the driver, whose pools ask for `named_handles`."""
         await run_together(*(informer.run() for informer in (*self._needed, self._pods)))
 
     async def wait_until_synced(self) -> None:
@@ -53,7 +54,7 @@ class Agent:
             await informer.synced.wait()
 
     def named_handles(self) -> frozenset[str] | None:
-        """What this node's PVs and snapshot contents name, once known. Any thread may ask."""
+        """The handles in this node's PVs and snapshot contents, once known. Any thread may ask."""
         if not (self._volumes.synced.is_set() and self._contents.synced.is_set()):
             return None
         # One that is retained and being deleted asks nothing more of the node.
@@ -72,50 +73,50 @@ class Agent:
         return frozenset(filter(None, handles))
 
     async def run(self, client: DriverClient, capacity_owner: OwnerReference | None) -> None:
-        stock = Inventory(client)
-        stock.on_change(lambda: pool_metrics.export(self._node, stock.report))
+        inventory = Inventory(client)
+        inventory.on_change(lambda: pool_metrics.export(self._node, inventory.report))
         events = Recorder(self._kube, "moorage-node", self._node)
         driver = await Driver.ask(client, on_node=True)
         caches = self._claims, self._volumes, self._classes
         context = Context(self._kube, events, driver, self._node, *caches, self._is_here, Profile())
-        reconciling = self._reconcile(context, stock, capacity_owner)
-        await run_together(events.run(), stock.run(), reconciling)
+        reconciling = self._reconcile(context, inventory, capacity_owner)
+        await run_together(events.run(), inventory.run(), reconciling)
 
     async def _reconcile(
-        self, context: Context, stock: Inventory, capacity_owner: OwnerReference | None
+        self, context: Context, inventory: Inventory, capacity_owner: OwnerReference | None
     ) -> None:
         await self.wait_until_synced()
-        await stock.ready.wait()
+        await inventory.ready.wait()
         locks = KeyedLocks()
         segment = frozenset(context.driver.topology.items())
         publisher = CapacityPublisher(
             context, capacity_owner, lambda _: [segment] if self._nodes.named(self._node) else []
         )
         resizer = Resizer(context)
-        stock.on_change(publisher.refresh)
-        stock.on_change(resizer.space_changed)
+        inventory.on_change(publisher.refresh)
+        inventory.on_change(resizer.space_changed)
         self._nodes.on_change(lambda old, new: None if old and new else publisher.refresh())
-        ownership = Ownership(context, stock)
+        ownership = Ownership(context, inventory)
         claims = ClaimLookup(self._kube, self._node)
         queues = (
             Provisioner(context, locks).queue,
-            Sweeper(context, stock, locks).queue,
+            VolumeCollector(context, inventory, locks).queue,
             Reclaimer(context, claim_naming=claims.naming).queue,
             Reporter(
                 context,
-                stock,
+                inventory,
                 self._nodes,
                 self._reports,
                 self._contents,
-                self._examine,
+                self._check_host,
                 self.copies,
-                ownership.departed,
+                ownership.deleted_pvs,
             ).queue,
             Heartbeat(context, self._nodes).queue,
             Thawer(context, self._pods).queue,
             ownership.queue,
             Snapshotter(context, self._contents).queue,
-            Loans(context, stock).queue,
+            SnapshotCollector(context, inventory).queue,
             publisher.queue,
             resizer.queue,
         )
@@ -127,7 +128,7 @@ class Agent:
         await run_when_synced([publisher.published], work)
 
     def _is_here(self, volume: PersistentVolume) -> bool:
-        """The label only routes. A PV is this node's by its affinity."""
+        """Whether the PV's affinity matches this node. Its label only routes it."""
         node = self._nodes.named(self._node)
         labels = {**(node.labels if node else {}), names.NODE_LABEL: names.node_label(self._node)}
         return volume.reachable_from(self._node, labels)

@@ -22,7 +22,7 @@ Segment = frozenset[tuple[str, str]]
 _MANAGER = "external-provisioner"
 
 
-class Slot(NamedTuple):
+class CapacityKey(NamedTuple):
     storage_class: str
     segment: Segment
 
@@ -30,13 +30,13 @@ class Slot(NamedTuple):
         return f"of class {self.storage_class}"
 
 
-class Figures(NamedTuple):
+class Sizes(NamedTuple):
     capacity: int | None
     largest: int | None
 
 
 def manager_label(node: str | None) -> str:
-    """Upstream's value, so that either can take over the other's objects."""
+    """The managed-by label. It is upstream's, so that either can take over the other's objects."""
     full = f"{_MANAGER}-{node}" if node else _MANAGER
     if not node or len(full) <= 63:
         return full
@@ -46,7 +46,7 @@ def manager_label(node: str | None) -> str:
 
 
 async def find_owner(kube: Kube, pod: str | None, level: int) -> OwnerReference | None:
-    """Follow controllers up from the pod: level 0 is the pod, 1 its DaemonSet, and -1 nobody."""
+    """The capacity objects' owner: at level 0 the pod, at 1 its DaemonSet, and at -1 nobody."""
     if level < 0:
         return None
     if not pod:
@@ -75,15 +75,16 @@ async def find_owner(kube: Kube, pod: str | None, level: int) -> OwnerReference 
 
 
 class CapacityPublisher:
+    """The reconciler of capacity objects. Run `published`, and `queue` once that has synced."""
+
     def __init__(
         self,
         context: Context,
         owner: OwnerReference | None,
-        segments: Callable[[StorageClass], Iterable[Segment]],
+        segments_for: Callable[[StorageClass], Iterable[Segment]],
     ) -> None:
-        """`segments` gives those to publish for a class. Run `published`, and then `queue`."""
-        self.queue = WorkQueue("csistoragecapacity", self._reconcile, context.options, self._lane)
-        self._context, self._owner, self._segments = context, owner, segments
+        self.queue = WorkQueue("csistoragecapacity", self._reconcile, context.options, self._pool)
+        self._context, self._owner, self._segments_for = context, owner, segments_for
         self._labels = {
             names.CAPACITY_DRIVER_LABEL: context.driver.name,
             names.CAPACITY_MANAGER_LABEL: manager_label(context.node),
@@ -91,46 +92,46 @@ class CapacityPublisher:
         labels = ",".join(f"{key}={value}" for key, value in self._labels.items())
         selector = Selector(labels=labels, namespace=context.kube.namespace)
         self.published = Informer(context.kube, Capacity, selector)
-        self._by_slot = self.published.index(lambda capacity: [_slot(capacity)])
+        self._by_key = self.published.index(lambda capacity: [_key_of(capacity)])
         # Kept between refreshes, so that the echo of our own write doesn't measure again.
-        self._figures: dict[Slot, Figures] = {}
-        self._stale: set[Slot] = set()
-        self.published.on_object(lambda capacity: self.queue.add(_slot(capacity)))
+        self._sizes: dict[CapacityKey, Sizes] = {}
+        self._stale: set[CapacityKey] = set()
+        self.published.on_object(lambda capacity: self.queue.add(_key_of(capacity)))
         context.classes.on_object(lambda _: self.refresh())
 
-    def refresh(self, which: Callable[[Slot], bool] = lambda slot: True) -> None:
-        """Measure again, and publish what has changed."""
-        wanted = {slot for one in self._context.classes for slot in self._slots(one)}
-        for slot in filter(which, wanted | set(map(_slot, self.published))):
-            self._stale.add(slot)
-            self.queue.add(slot)
+    def refresh(self, which: Callable[[CapacityKey], bool] = lambda key: True) -> None:
+        """Measure the chosen capacities again, and publish those that changed."""
+        wanted = {key for one in self._context.classes for key in self._keys(one)}
+        for key in filter(which, wanted | set(map(_key_of, self.published))):
+            self._stale.add(key)
+            self.queue.add(key)
 
-    def _slots(self, storage_class: StorageClass) -> set[Slot]:
+    def _keys(self, storage_class: StorageClass) -> set[CapacityKey]:
         if storage_class.provisioner != self._context.driver.name:
             return set()
-        return {Slot(storage_class.name, segment) for segment in self._segments(storage_class)}
+        return {CapacityKey(storage_class.name, one) for one in self._segments_for(storage_class)}
 
-    def _lane(self, slot: Slot) -> str:
-        storage_class = self._context.classes.named(slot.storage_class)
+    def _pool(self, key: CapacityKey) -> str:
+        storage_class = self._context.classes.named(key.storage_class)
         return self._context.profile.pool_of_class(storage_class) if storage_class else ""
 
-    async def _reconcile(self, slot: Slot) -> None:
-        if slot in self._stale:
-            self._stale.remove(slot)
-            self._figures.pop(slot, None)
-        existing = self._by_slot[slot]
+    async def _reconcile(self, key: CapacityKey) -> None:
+        if key in self._stale:
+            self._stale.remove(key)
+            self._sizes.pop(key, None)
+        existing = self._by_key[key]
         existing.sort(key=lambda one: (one.metadata.creation_timestamp, one.name))
-        storage_class = self._context.classes.named(slot.storage_class)
-        if storage_class and slot in self._slots(storage_class):
-            if slot not in self._figures:
-                self._figures[slot] = await self._measure(storage_class, slot.segment)
-            await self._publish(slot, existing.pop(0) if existing else None)
+        storage_class = self._context.classes.named(key.storage_class)
+        if storage_class and key in self._keys(storage_class):
+            if key not in self._sizes:
+                self._sizes[key] = await self._measure(storage_class, key.segment)
+            await self._publish(key, existing.pop(0) if existing else None)
         else:
-            self._figures.pop(slot, None)
+            self._sizes.pop(key, None)
         for unwanted in existing:
             await self._context.kube.delete(unwanted)
 
-    async def _measure(self, storage_class: StorageClass, segment: Segment) -> Figures:
+    async def _measure(self, storage_class: StorageClass, segment: Segment) -> Sizes:
         request = csi.GetCapacityRequest(
             parameters=storage_class.parameters,
             accessible_topology=csi.Topology(segments=dict(segment)),
@@ -139,14 +140,14 @@ class CapacityPublisher:
             reply = await self._context.driver.client.get_capacity(request)
         except DriverError as error:
             if error.code in self._context.profile.invalid_class_codes:
-                return Figures(0, 0)  # so that no pod is drawn here
+                return Sizes(0, 0)  # so that no pod is drawn here
             raise
         largest = reply.maximum_volume_size.value if reply.HasField("maximum_volume_size") else None
-        return Figures(reply.available_capacity, largest)
+        return Sizes(reply.available_capacity, largest)
 
-    async def _publish(self, slot: Slot, existing: Capacity | None) -> None:
-        kube, figures = self._context.kube, self._figures[slot]
-        capacity, largest = (None if size is None else exact_size(size) for size in figures)
+    async def _publish(self, key: CapacityKey, existing: Capacity | None) -> None:
+        kube, sizes = self._context.kube, self._sizes[key]
+        capacity, largest = (None if size is None else exact_size(size) for size in sizes)
         body: Body = {"metadata": {}, "capacity": capacity, "maximumVolumeSize": largest}
         had = existing.metadata.owner_references if existing else ()
         if (owners := self._with_owner(had)) != had:
@@ -154,10 +155,10 @@ class CapacityPublisher:
         if existing is None:
             body["metadata"] |= {"generateName": "csisc-", "namespace": kube.namespace}
             body["metadata"] |= {"labels": self._labels}
-            body["storageClassName"] = slot.storage_class
-            body["nodeTopology"] = {"matchLabels": dict(slot.segment)}
+            body["storageClassName"] = key.storage_class
+            body["nodeTopology"] = {"matchLabels": dict(key.segment)}
             await self.published.catch_up(await kube.create(Capacity, body))
-        elif owners != had or _figures(existing) != figures:
+        elif owners != had or _sizes_of(existing) != sizes:
             await self.published.catch_up(await kube.patch(existing, body))
 
     def _with_owner(self, owners: tuple[OwnerReference, ...]) -> tuple[OwnerReference, ...]:
@@ -167,13 +168,14 @@ class CapacityPublisher:
         return (*(replace(owner, controller=False) for owner in owners), self._owner)
 
 
-def _slot(capacity: Capacity) -> Slot:
-    return Slot(capacity.storage_class_name, frozenset(capacity.node_topology.match_labels.items()))
+def _key_of(capacity: Capacity) -> CapacityKey:
+    segment = frozenset(capacity.node_topology.match_labels.items())
+    return CapacityKey(capacity.storage_class_name, segment)
 
 
-def _figures(capacity: Capacity) -> Figures:
-    sizes = (capacity.capacity, capacity.maximum_volume_size)
-    return Figures(*(None if size is None else bytes_in(size) for size in sizes))
+def _sizes_of(capacity: Capacity) -> Sizes:
+    quantities = capacity.capacity, capacity.maximum_volume_size
+    return Sizes(*(None if one is None else bytes_in(one) for one in quantities))
 
 
 def _fnv(text: str) -> str:

@@ -10,20 +10,20 @@ from moorage.kube.storage import Claim
 
 
 class ClaimLookup:
-    """Deletions that wait together share one reading."""
+    """A lookup whose callers share one pair of lists if they wait together."""
 
     def __init__(self, kube: Kube, node: str) -> None:
         self._kube = kube
         # Such a claim has this node's label if it was copied with one, and otherwise none. The
         # controller takes a copied label off, so the second list must follow the first.
         self._selectors = f"{names.NODE_LABEL}={names.node_label(node)}", f"!{names.NODE_LABEL}"
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._began = 0.0
         self._by_volume: dict[str, Key] = {}
 
     async def naming(self, volume: str) -> Key | None:
         asked = time.monotonic()
-        async with self._turn:
+        async with self._lock:
             if self._began <= asked:
                 began = time.monotonic()
                 found: dict[str, Key] = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from moorage.api import names
-from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.proto import inventory_pb2
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import PersistentVolume
@@ -12,24 +12,24 @@ from moorage.node.context import Context
 from moorage.node.inventory import Inventory
 
 
-class Owner(NamedTuple):
+class OwningClaim(NamedTuple):
     claim: Key
     released: bool = False
 
 
-def next_owner(recorded: Owner, holders: Sequence[PersistentVolume]) -> Owner:
-    """What the record should say, given the PVs that name its volume."""
+def next_owner(recorded: OwningClaim, holders: Sequence[PersistentVolume]) -> OwningClaim:
+    """The owner that the record should name, given the PVs of its volume."""
     claims = sorted(filter(None, map(_present_claim, holders)))
     if claims:
-        return Owner(recorded.claim if recorded.claim in claims else claims[0])
+        return OwningClaim(recorded.claim if recorded.claim in claims else claims[0])
     for holder in holders:
         # Under Delete the volume is about to go, and a write to its record would only delay that.
         retained = holder.spec.persistent_volume_reclaim_policy != "Delete"
         reference, phase = holder.spec.claim_ref, holder.status.phase
         if retained and reference and phase == "Released" and all(reference.key):
-            return Owner(reference.key, released=True)
+            return OwningClaim(reference.key, released=True)
         if retained and not reference and phase == "Available" and all(recorded.claim):
-            return Owner(recorded.claim, released=True)
+            return OwningClaim(recorded.claim, released=True)
     return recorded
 
 
@@ -42,37 +42,37 @@ def _present_claim(holder: PersistentVolume) -> Key | None:
 
 
 class Ownership:
-    """It also tells a volume's owner what the volume needs of a person."""
+    """The reconciler of records' owners. It also warns the owner of a damaged volume."""
 
-    def __init__(self, context: Context, stock: Inventory) -> None:
+    def __init__(self, context: Context, inventory: Inventory) -> None:
         self.queue = WorkQueue("ownership", self._reconcile, context.options, names.pool_in)
         # By handle: PVs that went before their last state was recorded.
-        self.departed: dict[str, PersistentVolume] = {}
-        self._context, self._stock = context, stock
-        self._volumes: dict[str, inventory.Volume] = {}
+        self.deleted_pvs: dict[str, PersistentVolume] = {}
+        self._context, self._inventory = context, inventory
+        self._volumes: dict[str, inventory_pb2.Volume] = {}
         self._by_handle = context.volumes.index(lambda volume: [volume.spec.csi.volume_handle])
-        stock.on_change(self._take_stock)
+        inventory.on_change(self._inventory_changed)
         context.volumes.on_change(self._volume_changed)
 
-    def _take_stock(self) -> None:
-        pools = (pool for pool in self._stock.report.pools if pool.healthy)
+    def _inventory_changed(self) -> None:
+        pools = (pool for pool in self._inventory.report.pools if pool.healthy)
         self._volumes = {one.id: one for pool in pools for one in pool.volumes if one.ready}
-        for handle in {*self._volumes, *self.departed}:
+        for handle in {*self._volumes, *self.deleted_pvs}:
             self._consider(handle)
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if holder := new or old:
             handle = holder.spec.csi.volume_handle
-            self.departed.pop(handle, None)
+            self.deleted_pvs.pop(handle, None)
             if new is None:
-                self.departed[handle] = holder
+                self.deleted_pvs[handle] = holder
             self._consider(handle)
 
     def _consider(self, handle: str) -> None:
         if self._change(handle):
             self.queue.add(handle)
         else:
-            self.departed.pop(handle, None)
+            self.deleted_pvs.pop(handle, None)
         if (volume := self._volumes.get(handle)) and volume.problem:
             for holder in self._holders(handle):
                 key = _present_claim(holder)
@@ -80,21 +80,21 @@ class Ownership:
                 self._context.events.warning(claim or holder, "VolumeDamaged", volume.problem)
 
     def _holders(self, handle: str) -> list[PersistentVolume]:
-        holders = self._by_handle[handle] or filter(None, [self.departed.get(handle)])
+        holders = self._by_handle[handle] or filter(None, [self.deleted_pvs.get(handle)])
         is_here = self._context.is_here
         return [one for one in holders if one.spec.csi.driver == names.DRIVER and is_here(one)]
 
-    def _change(self, handle: str) -> Owner | None:
+    def _change(self, handle: str) -> OwningClaim | None:
         if (volume := self._volumes.get(handle)) is None:
             return None
-        recorded = Owner(Key(volume.claim_namespace, volume.claim_name), volume.released)
+        recorded = OwningClaim(Key(volume.claim_namespace, volume.claim_name), volume.released)
         wanted = next_owner(recorded, self._holders(handle))
         return None if wanted == recorded else wanted
 
     async def _reconcile(self, handle: str) -> None:
         if (owner := self._change(handle)) is None:
             return
-        request = inventory.SetClaimRequest(
+        request = inventory_pb2.SetClaimRequest(
             volume_id=handle,
             claim_namespace=owner.claim.namespace,
             claim_name=owner.claim.name,
@@ -103,5 +103,5 @@ class Ownership:
         try:
             await self._context.driver.client.set_claim(request)
         except Exception:
-            self.departed.pop(handle, None)  # or its volume would never be shown as an orphan
+            self.deleted_pvs.pop(handle, None)  # or its volume would never be shown as an orphan
             raise

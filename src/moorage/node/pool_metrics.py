@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from prometheus_client import Gauge
 
-from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.proto import inventory_pb2
 from moorage.util import metrics
 
-_FIGURES: dict[Gauge, Callable[[inventory.Pool], int]] = {
+_FIGURES: dict[Gauge, Callable[[inventory_pb2.Pool], int]] = {
     metrics.POOL_TOTAL: lambda pool: pool.total_bytes,
     metrics.POOL_FREE: lambda pool: pool.free_bytes,
     metrics.POOL_HEALTHY: lambda pool: pool.healthy,
@@ -17,7 +17,7 @@ _FIGURES: dict[Gauge, Callable[[inventory.Pool], int]] = {
 }
 
 
-def export(node: str, report: inventory.Report) -> None:
+def export(node: str, report: inventory_pb2.Report) -> None:
     metrics.POOLS_FILE_OK.labels(node).set(not report.complaint)
     for gauge, figure in _FIGURES.items():
         gauge.clear()

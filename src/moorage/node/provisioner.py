@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from moorage.api import names, parameters
 from moorage.csi.peers import SOURCE_NODE
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.proto import inventory_pb2
 from moorage.csi.services import Code, DriverError
 from moorage.kube import admission, sources, storage
-from moorage.kube.admission import Group, volume_name
+from moorage.kube.admission import AdmittedGroup, volume_name
 from moorage.kube.client import ApiError
 from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
@@ -31,10 +31,10 @@ _PROCESS_IDENTITY = f"{time.time_ns() // 1_000_000}-{random.randrange(10000)}"
 
 
 class _Refused(MoorageError):
-    """This node won't make the group, but another might."""
+    """A refusal to make the group's volumes on this node, though another might make them."""
 
 
-def admitted_group(claim: Claim, node: str) -> Group | None:
+def admitted_group(claim: Claim, node: str) -> AdmittedGroup | None:
     """The claim's group, if the claim is waiting for this node to make its volume."""
     admitted = admission.of(claim)
     if admitted and admitted.node == node and claim.wants_volume:
@@ -46,7 +46,8 @@ class Provisioner:
     def __init__(self, context: Context, locks: KeyedLocks) -> None:
         self.queue = WorkQueue("claims", self._reconcile, context.options, self._pools)
         self._context, self._locks = context, locks
-        self._incomplete_since: dict[Group, float] = {}
+        self._labels = {names.NODE_LABEL: names.node_label(context.node)}
+        self._incomplete_since: dict[AdmittedGroup, float] = {}
         context.claims.on_object(self._consider)
         context.volumes.on_change(self._volume_changed)
 
@@ -59,16 +60,16 @@ class Provisioner:
         if reference and (claim := self._context.claims.get(reference.key)):
             self._consider(claim)
 
-    def _cached(self, group: Group) -> list[Claim | None]:
+    def _cached(self, group: AdmittedGroup) -> list[Claim | None]:
         return [self._context.claims.get(key) for key in group.claims]
 
-    def _pools(self, group: Group) -> frozenset[str]:
+    def _pools(self, group: AdmittedGroup) -> frozenset[str]:
         admissions = map(admission.of, filter(None, self._cached(group)))
         return frozenset(admitted.need.pool for admitted in admissions if admitted)
 
-    async def _reconcile(self, group: Group) -> float | None:
+    async def _reconcile(self, group: AdmittedGroup) -> float | None:
         since = self._incomplete_since.pop(group, time.monotonic())
-        if not self._unmade(group, self._cached(group)):
+        if not self._unprovisioned(group, self._cached(group)):
             return None
         async with contextlib.AsyncExitStack() as stack:
             for uid in sorted({member.uid for member in group.members}):
@@ -76,16 +77,16 @@ class Provisioner:
             # Once we have acted, the cache may still show a claim that we gave back, or that was
             # deleted, volume and all. And it lacks the members that have yet to be labelled.
             live = await asyncio.gather(*(self._context.kube.get(Claim, k) for k in group.claims))
-            claims = self._unmade(group, live)
+            claims = self._unprovisioned(group, live)
             if not self._complete(group, live):
                 if (left := since + _GROUP_TIMEOUT_SECONDS - time.monotonic()) > 0:
                     self._incomplete_since[group] = since
                     return left
-                await self._give_back(claims, [], "Not all of the pod's claims were admitted here.")
+                await self._revoke(claims, [], "Not all of the pod's claims were admitted here.")
                 return None
             return await self._provision(claims)
 
-    def _unmade(self, group: Group, claims: list[Claim | None]) -> list[Claim]:
+    def _unprovisioned(self, group: AdmittedGroup, claims: list[Claim | None]) -> list[Claim]:
         return [
             claim
             for claim in filter(None, claims)
@@ -93,7 +94,7 @@ class Provisioner:
             and not self._context.volumes.named(volume_name(claim.uid))
         ]
 
-    def _complete(self, group: Group, claims: list[Claim | None]) -> bool:
+    def _complete(self, group: AdmittedGroup, claims: list[Claim | None]) -> bool:
         """Whether every member that still wants a volume has been admitted with the others."""
         return all(
             admitted_group(claim, self._context.node) == group
@@ -102,13 +103,13 @@ class Provisioner:
         )
 
     async def _provision(self, claims: list[Claim]) -> float | None:
-        made: list[NewVolume] = []
+        made: list[PendingVolume] = []
         try:
             for claim in claims:
                 with self._reporting(claim):
                     made.append(await self._make(claim))
         except _Refused as refusal:
-            await self._give_back(claims, made, str(refusal))
+            await self._revoke(claims, made, str(refusal))
             return None
         except DriverError as error:
             if error.in_progress:
@@ -116,12 +117,10 @@ class Provisioner:
             raise
         for one in made:
             with self._reporting(one.claim):
-                await one.post(
-                    one.describe({names.NODE_LABEL: names.node_label(self._context.node)})
-                )
+                await one.post(one.describe(self._labels))
         return None
 
-    async def _make(self, claim: Claim) -> "NewVolume":
+    async def _make(self, claim: Claim) -> "PendingVolume":
         context = self._context
         if claim.selected_node != context.node:
             raise _Refused(f"{claim.name} no longer selects this node.")
@@ -129,7 +128,7 @@ class Provisioner:
         if storage_class is None or storage_class.provisioner != context.driver.name:
             raise NotFound(f"There is no class {claim.class_name} of {context.driver.name}.")
         fstype = parameters.parse(storage_class.parameters).filesystem
-        new = NewVolume(context, volume_name(claim.uid), claim, storage_class, fstype)
+        new = PendingVolume(context, volume_name(claim.uid), claim, storage_class, fstype)
         request = await new.request(storage_class.parameters | new.metadata())
         if (admitted := admission.of(claim)) and admitted.source:
             request.parameters[SOURCE_NODE] = admitted.source.node
@@ -141,8 +140,8 @@ class Provisioner:
             raise
         return new
 
-    async def _give_back(self, claims: list[Claim], made: list["NewVolume"], reason: str) -> None:
-        """Revoke the admissions. A volume that a crash leaves here is the sweeper's."""
+    async def _revoke(self, claims: list[Claim], made: list["PendingVolume"], reason: str) -> None:
+        """Revoke the admissions. A volume that a crash leaves here is volume_gc.py's to discard."""
         context = self._context
         handles = {one.claim.uid: one.volume.volume_id for one in made}
         for claim in claims:
@@ -150,7 +149,7 @@ class Provisioner:
                 continue
             if claim.uid in handles:
                 with contextlib.suppress(DriverError):
-                    request = inventory.VolumeRequest(volume_id=handles[claim.uid])
+                    request = inventory_pb2.VolumeRequest(volume_id=handles[claim.uid])
                     await context.driver.client.discard(request)
             removed = dict.fromkeys([names.ADMISSION])
             if claim.selected_node == context.node:
@@ -174,7 +173,7 @@ class Provisioner:
 
 
 @dataclass
-class NewVolume:
+class PendingVolume:
     """One claim's CreateVolume call, and then its PV. The sidecar adds to both."""
 
     context: Context

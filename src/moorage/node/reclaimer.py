@@ -16,35 +16,36 @@ _FINALIZER = names.PROVISIONER_FINALIZER
 _CLAIM_POLL_SECONDS = 2
 
 
-class Step(Enum):
+class Action(Enum):
     NOTHING = auto()
     PROTECT = auto()  # add the finalizer, so that deleting the PV first can't leak the volume
     UNPROTECT = auto()
-    LET_GO = auto()  # the PV was deleted before it was ever bound
+    REMOVE_UNBOUND = auto()  # the PV was deleted before it was ever bound
     DELETE = auto()
 
 
-def next_step(volume: PersistentVolume) -> Step:
+def next_action(volume: PersistentVolume) -> Action:
     protected, phase = _FINALIZER in volume.metadata.finalizers, volume.status.phase
     if volume.spec.persistent_volume_reclaim_policy != "Delete":
-        return Step.UNPROTECT if protected else Step.NOTHING
+        return Action.UNPROTECT if protected else Action.NOTHING
     if volume.deleting and not protected:
-        return Step.NOTHING
+        return Action.NOTHING
     if phase == "Released":
-        return Step.DELETE
+        return Action.DELETE
     if phase == "Bound":
-        return Step.NOTHING if protected else Step.PROTECT
-    return Step.LET_GO if volume.deleting else Step.NOTHING
+        return Action.NOTHING if protected else Action.PROTECT
+    return Action.REMOVE_UNBOUND if volume.deleting else Action.NOTHING
 
 
-def _checked_step(volume: PersistentVolume) -> Step:
-    """The phase lags behind the spec, where a claimRef with no UID is a reservation."""
-    step, reference = next_step(volume), volume.spec.claim_ref
-    return Step.NOTHING if step is Step.DELETE and not (reference and reference.uid) else step
+def _checked_action(volume: PersistentVolume) -> Action:
+    """The next action, but no deletion of a PV that is reserved. Its phase lags behind its spec."""
+    action, reference = next_action(volume), volume.spec.claim_ref
+    reserved = not (reference and reference.uid)
+    return Action.NOTHING if action is Action.DELETE and reserved else action
 
 
 def _awaits(claim: Claim, reference: Reference) -> bool:
-    """Kubernetes also releases a PV whose claim lives on, once that is bound to another."""
+    """Whether the referenced claim is still unbound. Binding it to another PV releases this one."""
     return claim.uid == reference.uid and not claim.spec.volume_name
 
 
@@ -55,39 +56,39 @@ class Reclaimer:
         is_attached: Callable[[PersistentVolume], bool] = lambda volume: False,
         claim_naming: Callable[[str], Awaitable[Key | None]] | None = None,
     ) -> None:
-        """`claim_naming` finds a claim by its volumeName, where the cache doesn't hold them all."""
-        self.queue = WorkQueue("volumes", self._reconcile, context.options, self._lane)
+        self.queue = WorkQueue("volumes", self._reconcile, context.options, self._pool)
         self._context, self._is_attached = context, is_attached
         self._by_handle = context.volumes.index(lambda volume: filter(None, [self._handle(volume)]))
         self._claims_by_volume = context.claims.index(lambda claim: [claim.spec.volume_name])
-        self._claim_naming = claim_naming
+        self._claim_naming = claim_naming  # finds by volumeName a claim that the cache may lack
         self._kept_for: dict[str, Key] = {}  # by the PV's name
         context.volumes.on_object(self.consider)
 
     def consider(self, volume: PersistentVolume) -> None:
         for sharer in self._by_handle[self._handle(volume)]:
-            if self._step(sharer) is not Step.NOTHING:
+            if self._action(sharer) is not Action.NOTHING:
                 self.queue.add(sharer.key)
 
-    def _lane(self, key: Key) -> str:
+    def _pool(self, key: Key) -> str:
         return self._context.pool_of_volume(key.name)
 
     def _handle(self, volume: PersistentVolume) -> str | None:
         source = self._context.profile.csi_source(volume)
         return source.volume_handle if source.driver == self._context.driver.name else None
 
-    def _step(self, volume: PersistentVolume | None) -> Step:
+    def _action(self, volume: PersistentVolume | None) -> Action:
         if volume is None or not self._handle(volume) or not self._context.is_here(volume):
-            return Step.NOTHING
+            return Action.NOTHING
         owners = self._context.profile.provisioners(volume)
-        return _checked_step(volume) if self._context.driver.name in owners else Step.NOTHING
+        return _checked_action(volume) if self._context.driver.name in owners else Action.NOTHING
 
     async def _reconcile(self, key: Key) -> float | None:
         kube, cached = self._context.kube, self._context.volumes.get(key)
         kept_for = self._kept_for.pop(key.name, None)
-        if cached is None or (step := self._step(cached)) is Step.NOTHING:
+        if cached is None or (action := self._action(cached)) is Action.NOTHING:
             return None
-        if step is Step.DELETE and (claim := await self._wanted_by(cached, kept_for)):
+        checked = action is Action.DELETE  # whether the claims have been read
+        if checked and (claim := await self._wanted_by(cached, kept_for)):
             self._kept_for[key.name] = claim
             message = (
                 f"The volume is kept, because the claim {claim} names this PV. To bind them, "
@@ -98,24 +99,24 @@ class Reclaimer:
         # Read live, and last: an admin may have changed the policy or the claim a moment ago.
         if (volume := await kube.get(PersistentVolume, key)) is None:
             return None
-        unchanged = step is Step.DELETE and (volume.uid, volume.spec) == (cached.uid, cached.spec)
-        match self._step(volume):
-            case Step.PROTECT:
+        unchanged = (volume.uid, volume.spec) == (cached.uid, cached.spec)
+        match self._action(volume):
+            case Action.PROTECT:
                 await kube.set_finalizers(volume, add=[_FINALIZER])
-            case Step.UNPROTECT:
+            case Action.UNPROTECT:
                 await kube.set_finalizers(volume, remove=[_FINALIZER])
-            case Step.LET_GO if not await self._about_to_be_released(volume):
+            case Action.REMOVE_UNBOUND if not await self._about_to_be_released(volume):
                 await kube.set_finalizers(volume, remove=[_FINALIZER])
-            case Step.DELETE if unchanged and not self._is_attached(volume):
+            case Action.DELETE if checked and unchanged and not self._is_attached(volume):
                 await self._delete(volume)
         return None
 
-    async def _wanted_by(self, volume: PersistentVolume, suspect: Key | None) -> Key | None:
+    async def _wanted_by(self, volume: PersistentVolume, last_found: Key | None) -> Key | None:
         """A live claim that the PV is being bound to, or that asks for it by name."""
         reference = volume.spec.claim_ref
         assert reference
         cached = (claim.key for claim in self._claims_by_volume[volume.name])
-        for key in dict.fromkeys(filter(None, (suspect, reference.key, *cached))):
+        for key in dict.fromkeys(filter(None, (last_found, reference.key, *cached))):
             claim = await self._context.kube.get(Claim, key) if all(key) else None
             if claim and (claim.spec.volume_name == volume.name or _awaits(claim, reference)):
                 return key
@@ -131,7 +132,7 @@ class Reclaimer:
     async def _delete(self, volume: PersistentVolume) -> None:
         context, handle = self._context, self._handle(volume)
         for other in self._by_handle[handle]:
-            if other.uid != volume.uid and _checked_step(other) is not Step.DELETE:
+            if other.uid != volume.uid and _checked_action(other) is not Action.DELETE:
                 message = f"The volume is kept, because the PV {other.name} names it too."
                 context.events.warning(volume, "VolumeFailedDelete", message)
                 return

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 import msgspec
 
 from moorage.api import names, parameters
-from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.proto import inventory_pb2
 from moorage.kube.core import Node
 from moorage.kube.informer import Informer
 from moorage.kube.node_storage import (
@@ -30,23 +30,23 @@ from moorage.node.inventory import Inventory
 from moorage.util.errors import Invalid
 from moorage.util.quantity import human_size
 
-# What this machine lacks, given the kinds of pool and the filesystems that it is to serve.
-Examine = Callable[[Collection[str], Collection[str]], tuple[Finding, ...]]
+# Returns what this machine lacks, given the kinds of pool and the filesystems that it is to serve.
+HostCheck = Callable[[Collection[str], Collection[str]], tuple[Finding, ...]]
 
-_REEXAMINE_SECONDS = 60
+_HOST_CHECK_SECONDS = 60
 # A PV that goes has usually had its volume deleted, which the inventory shows a moment later.
 _ORPHAN_SECONDS = 1
 
 
 def describe(
-    report: inventory.Report,
+    report: inventory_pb2.Report,
     named: Collection[str],
     findings: tuple[Finding, ...],
     retained: Collection[str] = (),
 ) -> NodeStorageStatus:
-    """`named` holds the names of the volumes and snapshots that have an object.
+    """The status that describes an inventory.
 
-    `retained` holds the handles in the PVs that are Retain.
+    `named` holds the names that have a PV or a content, and `retained` the Retain PVs' handles.
     """
     pools = tuple(
         PoolReport(
@@ -80,16 +80,16 @@ def describe(
     return NodeStorageStatus(pools, report.complaint, summary, findings)
 
 
-def _held(pool: inventory.Pool) -> tuple[inventory.Volume, ...]:
+def _held(pool: inventory_pb2.Pool) -> tuple[inventory_pb2.Volume, ...]:
     return *pool.volumes, *pool.snapshots
 
 
-def _created(volume: inventory.Volume) -> str:
+def _created(volume: inventory_pb2.Volume) -> str:
     return timestamp(volume.created // 10**9)
 
 
-def _orphans(pool: inventory.Pool, named: Collection[str]) -> tuple[Orphan, ...]:
-    # A claim's volume that was never delivered is about to get its PV, or is the sweeper's.
+def _orphans(pool: inventory_pb2.Pool, named: Collection[str]) -> tuple[Orphan, ...]:
+    # A claim's volume that was never delivered is about to get its PV, or to be discarded.
     kept = [(one, False) for one in pool.volumes if one.delivered or not one.claim_name]
     kept += [(one, True) for one in pool.snapshots if one.delivered]
     return tuple(
@@ -117,23 +117,22 @@ class Reporter:
     def __init__(
         self,
         context: Context,
-        stock: Inventory,
+        inventory: Inventory,
         nodes: Informer[Node],
         reports: Informer[NodeStorage],
         contents: Informer[Content],
-        examine: Examine,
+        check_host: HostCheck,
         copies: CopyEndpoint | None,
-        unsettled: Collection[str] = (),
+        changing: Collection[str],  # a live view of the handles whose records are about to change
     ) -> None:
-        """`unsettled` holds the handles whose records are about to change. It may change itself."""
-        self._unsettled = unsettled
         self.queue = WorkQueue("reporting", self._reconcile, context.options)
-        self._context, self._stock, self._nodes, self._reports = context, stock, nodes, reports
-        self._contents, self._examine, self._copies = contents, examine, copies
+        self._context, self._inventory, self._changing = context, inventory, changing
+        self._nodes, self._reports, self._contents = nodes, reports, contents
+        self._check_host, self._copies = check_host, copies
         self._findings: tuple[Finding, ...] = ()
-        self._examined_for: object = None
-        self._examine_at = 0.0
-        stock.on_change(lambda: self.queue.add(context.node))
+        self._checked_for: object = None
+        self._check_at = 0.0
+        inventory.on_change(lambda: self.queue.add(context.node))
         nodes.on_object(lambda _: self.queue.add(context.node))
         reports.on_object(lambda _: self.queue.add(context.node))
         context.classes.on_object(lambda _: self.queue.add(context.node))
@@ -156,33 +155,33 @@ class Reporter:
         findings = await self._current_findings()
         kube, volumes = self._context.kube, self._context.volumes
         retained = {volume.spec.csi.volume_handle for volume in filter(_is_retained, volumes)}
-        status = describe(self._stock.report, self._named(), findings, retained)
+        status = describe(self._inventory.report, self._named(), findings, retained)
         status = msgspec.structs.replace(status, copies=self._copies, namespace=kube.namespace)
         self._warn(node, status)
         existing = self._reports.named(name)
         if existing:
-            await self._pass_on_orders(existing, status)
+            await self._forget_pools(existing, status)
         if existing is None:
             body = {"metadata": {"name": name}, "status": status}
             await self._reports.catch_up(await kube.create(NodeStorage, body))
         elif existing.status != status:
             whole = msgspec.structs.asdict(status)
             await self._reports.catch_up(await kube.patch(existing, {"status": whole}))
-        return self._examine_at - time.monotonic()
+        return self._check_at - time.monotonic()
 
-    async def _pass_on_orders(self, report: NodeStorage, status: NodeStorageStatus) -> None:
-        """`moorage forget-pool` hands a pool's token back, in an annotation."""
+    async def _forget_pools(self, report: NodeStorage, status: NodeStorageStatus) -> None:
+        """Tell the driver to forget each pool whose token `moorage forget-pool` has annotated."""
         for pool in status.pools:
             token = report.annotations.get(names.FORGET_PREFIX + pool.name)
             if token and token == pool.forget_token:
-                request = inventory.ForgetRequest(pool=pool.name, token=token)
+                request = inventory_pb2.ForgetRequest(pool=pool.name, token=token)
                 await self._context.driver.client.forget(request)
 
     async def _current_findings(self) -> tuple[Finding, ...]:
-        needs = {pool.type for pool in self._stock.report.pools}, self._filesystems()
-        if needs != self._examined_for or time.monotonic() >= self._examine_at:
-            self._examined_for, self._examine_at = needs, time.monotonic() + _REEXAMINE_SECONDS
-            self._findings = await asyncio.to_thread(self._examine, *needs)
+        needs = {pool.type for pool in self._inventory.report.pools}, self._filesystems()
+        if needs != self._checked_for or time.monotonic() >= self._check_at:
+            self._checked_for, self._check_at = needs, time.monotonic() + _HOST_CHECK_SECONDS
+            self._findings = await asyncio.to_thread(self._check_host, *needs)
         return self._findings
 
     def _named(self) -> set[str]:
@@ -190,7 +189,7 @@ class Reporter:
         for content in self._contents:
             # One that is being taken is on the disk before its handle is in the content.
             handles.append(content.spec.source.snapshot_handle or content.snapshot_name)
-        return set(map(names.name_in, (*handles, *self._unsettled)))
+        return set(map(names.name_in, (*handles, *self._changing)))
 
     def _filesystems(self) -> set[str]:
         found = set()

@@ -23,7 +23,7 @@ def has_condition(claim: Claim, kind: str) -> bool:
 
 
 def target(claim: Claim, volume_bytes: int, *, node_only: bool = False) -> int | None:
-    """None when there is nothing to do, or when it is kubelet's turn."""
+    """The size to ask of the driver, or None if nothing is due or it is kubelet's turn."""
     request, now = claim.requested_bytes, state(claim)
     if claim.status.phase != "Bound" or request <= claim.status.capacity.bytes:
         return None

@@ -39,7 +39,7 @@ class _Retry(NamedTuple):
 
 class Resizer:
     def __init__(self, context: Context) -> None:
-        self.queue = WorkQueue("resizing", self._reconcile, context.options, self._lane)
+        self.queue = WorkQueue("resizing", self._reconcile, context.options, self._pool)
         self._context, self._profile = context, context.profile
         self._node_only = Capability.EXPAND_VOLUME not in context.driver.capabilities
         # Each try writes the claim's status, so the queue's own back-off would never be reached.
@@ -61,7 +61,7 @@ class Resizer:
         if volume.spec.claim_ref:
             self.queue.add(volume.spec.claim_ref.key)
 
-    def _lane(self, key: Key) -> str:
+    def _pool(self, key: Key) -> str:
         claim = self._context.claims.get(key)
         return self._context.pool_of_volume(claim.spec.volume_name) if claim else ""
 

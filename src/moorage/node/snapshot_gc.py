@@ -3,7 +3,7 @@
 from moorage.api import names
 from moorage.csi.peers import TEMPORARY_PREFIX
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.proto import inventory_pb2
 from moorage.kube import admission
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
@@ -15,40 +15,33 @@ from moorage.node.inventory import Inventory
 _POLL_SECONDS = 2
 
 
-class Loans:
-    def __init__(self, context: Context, stock: Inventory) -> None:
-        self.queue = WorkQueue("loans", self._reconcile, context.options, self._lane)
-        self._context, self._stock = context, stock
-        self._loans: dict[str, inventory.Volume] = {}
-        stock.on_change(self._take_stock)
+class SnapshotCollector:
+    def __init__(self, context: Context, inventory: Inventory) -> None:
+        self.queue = WorkQueue("loans", self._reconcile, context.options, self._pool)
+        self._context, self._inventory = context, inventory
+        self._snapshots: dict[str, inventory_pb2.Volume] = {}
+        inventory.on_change(self._inventory_changed)
 
-    def _take_stock(self) -> None:
-        self._loans = {
-            snapshot.name: snapshot
-            for pool in self._stock.report.pools
-            for snapshot in pool.snapshots
-            if snapshot.name.startswith(TEMPORARY_PREFIX)
-            and snapshot.ready
-            and not snapshot.delivered
+    def _inventory_changed(self) -> None:
+        self._snapshots = {
+            one.name: one
+            for pool in self._inventory.report.pools
+            for one in pool.snapshots
+            if one.name.startswith(TEMPORARY_PREFIX) and one.ready and not one.delivered
         }
-        for name in self._loans:
+        for name in self._snapshots:
             self.queue.add_after(name, _POLL_SECONDS)
 
-    def _lane(self, name: str) -> str:
-        return names.pool_in(loan.id) if (loan := self._loans.get(name)) else ""
+    def _pool(self, name: str) -> str:
+        return names.pool_in(snapshot.id) if (snapshot := self._snapshots.get(name)) else ""
 
     async def _reconcile(self, name: str) -> float | None:
-        if (loan := self._loans.get(name)) is None:
+        if (snapshot := self._snapshots.get(name)) is None:
             return None
-        claim = await self._context.kube.get(Claim, Key(loan.claim_namespace, loan.claim_name))
-        if (
-            claim
-            and TEMPORARY_PREFIX + claim.uid == name
-            and claim.wants_volume
-            and admission.of(claim)
-        ):
+        kube, client = self._context.kube, self._context.driver.client
+        claim = await kube.get(Claim, Key(snapshot.claim_namespace, snapshot.claim_name))
+        admitted = claim and claim.wants_volume and admission.of(claim)
+        if admitted and TEMPORARY_PREFIX + admitted.uid == name:
             return _POLL_SECONDS
-        await self._context.driver.client.delete_snapshot(
-            csi.DeleteSnapshotRequest(snapshot_id=loan.id)
-        )
+        await client.delete_snapshot(csi.DeleteSnapshotRequest(snapshot_id=snapshot.id))
         return None

@@ -28,7 +28,7 @@ def may_be_deleted(content: Content) -> bool:
     return BEING_DELETED in content.annotations and BEING_CREATED not in content.annotations
 
 
-def is_settled(content: Content) -> bool:
+def is_done(content: Content) -> bool:
     if may_be_deleted(content):
         return snapshots.CONTENT_FINALIZER not in content.metadata.finalizers
     return bool(content.status.ready_to_use) and BEING_CREATED not in content.annotations
@@ -36,30 +36,30 @@ def is_settled(content: Content) -> bool:
 
 class Snapshotter:
     def __init__(self, context: Context, contents: Informer[Content]) -> None:
-        self.queue = WorkQueue("snapshots", self._reconcile, context.options, self._lane)
+        self.queue = WorkQueue("snapshots", self._reconcile, context.options, self._pool)
         self._context, self._kube, self._contents = context, context.kube, contents
         self._profile = context.profile
         contents.on_change(self._changed)
 
-    def _lane(self, key: Key) -> str:
+    def _pool(self, key: Key) -> str:
         source = content.spec.source if (content := self._contents.get(key)) else None
         handle = source.volume_handle or source.snapshot_handle if source else ""
         return self._profile.pool_of_handle(handle)
 
     def _changed(self, old: Content | None, new: Content | None) -> None:
-        def orders(content: Content) -> object:
+        def requested(content: Content) -> object:
             asked_to_delete = content.deleting, BEING_DELETED in content.annotations
             return content.spec, asked_to_delete, content.status.ready_to_use is True
 
-        # Our own notes of a failure are no news, and would cut its back-off short.
+        # Our own notes of a failure must not queue it, or they would cut its back-off short.
         ours = new and new.spec.driver == self._context.driver.name
-        if new and ours and not is_settled(new) and (old is None or orders(old) != orders(new)):
+        if new and ours and not is_done(new) and (old is None or requested(old) != requested(new)):
             self.queue.add(new.key)
 
     async def _reconcile(self, key: Key) -> float | None:
         # Read live, or a stale cache could take a snapshot again after its deletion.
         content = await self._kube.get(Content, key)
-        if content is None or is_settled(content):
+        if content is None or is_done(content):
             return None
         if may_be_deleted(content):
             await self._delete(content)
@@ -80,7 +80,7 @@ class Snapshotter:
                 raise
         if BEING_CREATED in content.annotations:
             content = await self._kube.annotate(content, {BEING_CREATED: None}, {})
-        return None if is_settled(content) else _IN_PROGRESS_SECONDS
+        return None if is_done(content) else _IN_PROGRESS_SECONDS
 
     async def _create(self, content: Content) -> Content:
         name = content.spec.volume_snapshot_class_name

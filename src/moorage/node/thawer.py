@@ -4,7 +4,7 @@ A process that writes to a frozen filesystem can't be killed. So kubelet never g
 unpublishing, which would otherwise end the freeze.
 """
 
-from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.proto import inventory_pb2
 from moorage.kube.core import Pod
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Key
@@ -17,13 +17,12 @@ _THAW_SECONDS = 2
 
 
 class Thawer:
-    def __init__(self, context: Context, pods: Informer[Pod]) -> None:
-        """`pods` holds those of this node."""
+    def __init__(self, context: Context, pods_here: Informer[Pod]) -> None:
         self.queue = WorkQueue("thawing", self._reconcile, context.options)
         self._context = context
-        self._users = pods.index(Pod.claim_keys)
-        self._abandoned: set[Key] = set()  # claims whose oldest pod was removed by force
-        pods.on_change(self._pod_changed)
+        self._users = pods_here.index(Pod.claim_keys)
+        self._force_deleted: set[Key] = set()  # claims whose oldest pod was removed by force
+        pods_here.on_change(self._pod_changed)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and new.deleting:
@@ -32,27 +31,27 @@ class Thawer:
         elif old and not new and old.status.phase == "Running":
             for key in old.claim_keys():
                 if self._is_oldest(old, key):
-                    self._abandoned.add(key)
+                    self._force_deleted.add(key)
                     self.queue.add(key)
 
     def _is_oldest(self, pod: Pod, claim: Key) -> bool:
-        """A freeze is taken to be the oldest pod's, so that a visitor's leaving doesn't end it."""
-        born = pod.metadata.creation_timestamp or ""
+        """Whether this is the claim's oldest pod. Deleting a younger one must not end a freeze."""
+        created = pod.metadata.creation_timestamp or ""
         others = (one for one in self._users[claim] if one.status.phase == "Running")
-        return all(born <= (other.metadata.creation_timestamp or "") for other in others)
+        return all(created <= (other.metadata.creation_timestamp or "") for other in others)
 
     async def _reconcile(self, key: Key) -> float | None:
-        abandoned = key in self._abandoned
-        self._abandoned.discard(key)
+        forced = key in self._force_deleted
+        self._force_deleted.discard(key)
         claim = self._context.claims.get(key)
         volume = self._context.volumes.named(claim.spec.volume_name) if claim else None
         if not claim or claim.block or not volume or not volume.bound_to(claim):
             return None
-        leaving = [pod for pod in self._users[key] if pod.deleting]
-        leaving = [pod for pod in leaving if pod.status.phase in ("Pending", "Running")]
+        terminating = [pod for pod in self._users[key] if pod.deleting]
+        terminating = [pod for pod in terminating if pod.status.phase in ("Pending", "Running")]
         # A pod's deletionTimestamp is the end of its grace period.
-        overdue = any(age(pod.metadata.deletion_timestamp) > _THAW_SECONDS for pod in leaving)
-        if abandoned or overdue or any(self._is_oldest(pod, key) for pod in leaving):
-            request = inventory.VolumeRequest(volume_id=volume.spec.csi.volume_handle)
+        overdue = any(age(pod.metadata.deletion_timestamp) > _THAW_SECONDS for pod in terminating)
+        if forced or overdue or any(self._is_oldest(pod, key) for pod in terminating):
+            request = inventory_pb2.VolumeRequest(volume_id=volume.spec.csi.volume_handle)
             await self._context.driver.client.thaw(request)
-        return _THAW_SECONDS if leaving else None
+        return _THAW_SECONDS if terminating else None

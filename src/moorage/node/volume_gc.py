@@ -1,10 +1,10 @@
-"""Settles each undelivered volume: marked once it has a PV, discarded once nobody wants it."""
+"""Marks an undelivered volume once it has a PV, and discards it once no claim wants it."""
 
 from collections import deque
 
 from moorage.api import names
 from moorage.api.capacity import MAX_VOLUMES_PER_POOL
-from moorage.csi.proto import inventory_pb2 as inventory
+from moorage.csi.proto import inventory_pb2
 from moorage.csi.services import Code, DriverError
 from moorage.kube.admission import VOLUME_PREFIX, volume_name
 from moorage.kube.objects import Key
@@ -16,23 +16,23 @@ from moorage.node.provisioner import admitted_group
 from moorage.util.aio import KeyedLocks
 
 
-class Sweeper:
-    def __init__(self, context: Context, stock: Inventory, locks: KeyedLocks) -> None:
-        self.queue = WorkQueue("sweeping", self._reconcile, context.options, self._lane)
-        self._context, self._stock, self._locks = context, stock, locks
-        self._undelivered: dict[str, inventory.Volume] = {}
+class VolumeCollector:
+    def __init__(self, context: Context, inventory: Inventory, locks: KeyedLocks) -> None:
+        self.queue = WorkQueue("sweeping", self._reconcile, context.options, self._pool)
+        self._context, self._inventory, self._locks = context, inventory, locks
+        self._undelivered: dict[str, inventory_pb2.Volume] = {}
         # The copies whose claims we saw being deleted.
         self._deleted: deque[str] = deque(maxlen=MAX_VOLUMES_PER_POOL)
         self._by_handle = context.volumes.index(lambda volume: [volume.spec.csi.volume_handle])
-        stock.on_change(self._take_stock)
+        inventory.on_change(self._inventory_changed)
         context.claims.on_object(self._claim_changed)
         context.volumes.on_object(lambda volume: self._consider(volume.name))
 
-    def _take_stock(self) -> None:
+    def _inventory_changed(self) -> None:
         # Only a volume that was made for a claim has a claim to be judged by.
         self._undelivered = {
             volume.name: volume
-            for pool in self._stock.report.pools
+            for pool in self._inventory.report.pools
             for volume in pool.volumes
             if pool.healthy and volume.claim_name and volume.name.startswith(VOLUME_PREFIX)
             if not volume.delivered
@@ -40,7 +40,7 @@ class Sweeper:
         for name in self._undelivered:
             self.queue.add(name)
 
-    def _lane(self, name: str) -> str:
+    def _pool(self, name: str) -> str:
         volume = self._undelivered.get(name)
         return names.pool_in(volume.id) if volume else ""
 
@@ -57,9 +57,9 @@ class Sweeper:
         # Under the provisioner's lock, so that it can't post a PV between our look and our discard.
         async with self._locks.hold(name):
             if volume := self._undelivered.get(name):
-                await self._settle(volume)
+                await self._mark_or_discard(volume)
 
-    async def _settle(self, volume: inventory.Volume) -> None:
+    async def _mark_or_discard(self, volume: inventory_pb2.Volume) -> None:
         context, client = self._context, self._context.driver.client
         key = Key(volume.claim_namespace, volume.claim_name)
         keep = bool(self._by_handle[volume.id])
@@ -75,7 +75,7 @@ class Sweeper:
                 claim and volume_name(claim.uid) == volume.name
             )
             keep = described or (not known and volume.ready and bool(volume.source_id))
-        request = inventory.VolumeRequest(volume_id=volume.id)
+        request = inventory_pb2.VolumeRequest(volume_id=volume.id)
         if not keep:
             await client.discard(request)
         elif volume.ready:
@@ -86,7 +86,7 @@ class Sweeper:
                     raise
         self._undelivered.pop(volume.name, None)
 
-    def _wants(self, claim: Claim | None, volume: inventory.Volume) -> bool:
+    def _wants(self, claim: Claim | None, volume: inventory_pb2.Volume) -> bool:
         if claim is None or volume_name(claim.uid) != volume.name:
             return False
         return admitted_group(claim, self._context.node) is not None

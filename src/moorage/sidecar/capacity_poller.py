@@ -21,15 +21,16 @@ class CapacityPoller:
         context: Context,
         settings: Settings,
         owner: OwnerReference | None,
-        sites: Callable[[], Mapping[str, Segment]],
+        segments_by_node: Callable[[], Mapping[str, Segment]],
     ) -> None:
-        self._driver, self._settings, self._sites = context.driver.name, settings, sites
-        self._segments = set(sites().values())
+        self._driver, self._settings = context.driver.name, settings
+        self._segments_by_node = segments_by_node
+        self._segments = set(segments_by_node().values())
         self._publisher = CapacityPublisher(context, owner, self._segments_for)
         context.volumes.on_change(self._volume_changed)
 
     def class_failed(self, storage_class: StorageClass) -> None:
-        self._publisher.refresh(lambda slot: slot.storage_class == storage_class.name)
+        self._publisher.refresh(lambda key: key.storage_class == storage_class.name)
 
     async def run(self) -> None:
         publishing = run_when_synced([self._publisher.published], self._publisher.queue.run)
@@ -42,14 +43,14 @@ class CapacityPoller:
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         resized = not old or not new or old.spec.capacity != new.spec.capacity
         if resized and (volume := new or old) and volume.spec.csi.driver == self._driver:
-            self._publisher.refresh(lambda slot: volume.reachable_from("", dict(slot.segment)))
+            self._publisher.refresh(lambda key: volume.reachable_from("", dict(key.segment)))
 
     async def _poll(self) -> None:
         interval = self._settings.capacity_poll_interval
         due = time.monotonic() + interval
         while True:
             await asyncio.sleep(min(_TOPOLOGY_POLL_SECONDS, interval))
-            segments = set(self._sites().values())
+            segments = set(self._segments_by_node().values())
             if segments != self._segments or time.monotonic() >= due:
                 self._segments, due = segments, time.monotonic() + interval
                 self._publisher.refresh()

@@ -13,7 +13,7 @@ from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, StorageClass
 from moorage.node.capacity import Segment
 from moorage.node.context import Context
-from moorage.node.provisioner import NewVolume
+from moorage.node.provisioner import PendingVolume
 from moorage.sidecar import secrets, topology
 from moorage.sidecar.capacity_poller import CapacityPoller
 from moorage.sidecar.profile import for_driver, name_from_uid
@@ -26,20 +26,20 @@ _CONSUMED = {
 }
 
 
-class Provisioner:
+class SidecarProvisioner:
     def __init__(
         self,
         context: Context,
         settings: Settings,
-        sites: Callable[[], Mapping[str, Segment]],
+        segments_by_node: Callable[[], Mapping[str, Segment]],
         capacity: CapacityPoller | None,
     ) -> None:
         self.queue = WorkQueue("claims", self._reconcile, context.options)
         self._context, self._settings = context, settings
-        self._sites, self._capacity = sites, capacity
-        # Claims whose volume may exist without a PV. They are seen through even once deleted,
+        self._segments_by_node, self._capacity = segments_by_node, capacity
+        # Claims whose volume may exist without a PV. They are retried even once deleted,
         # so that a PV appears and the volume is reclaimed.
-        self._unsettled: dict[Key, tuple[Claim, StorageClass]] = {}
+        self._in_progress: dict[Key, tuple[Claim, StorageClass]] = {}
         self._next_selection: dict[Key, tuple[int, float]] = {}  # by Immediate claim: tries, when
         context.claims.on_object(self.consider)
         context.classes.on_object(lambda _: list(map(self.consider, context.claims)))
@@ -63,9 +63,9 @@ class Provisioner:
     async def _reconcile(self, key: Key) -> float | None:
         context = self._context
         attempt = self._next_selection.pop(key, None)
-        if key in self._unsettled:
-            first = self._unsettled[key][0]
-            again = await self._provision(*self._unsettled[key])
+        if key in self._in_progress:
+            first = self._in_progress[key][0]
+            again = await self._provision(*self._in_progress[key])
             successor = context.claims.get(key)
             return 0 if successor and successor.uid != first.uid else again
         claim = context.claims.get(key)
@@ -89,9 +89,9 @@ class Provisioner:
         context.events.normal(claim, "Provisioning", f"Asking {context.driver.name} for a volume.")
         try:
             fstype = _fstype(storage_class.parameters) or self._settings.default_fstype
-            new = NewVolume(context, self._volume_name(claim), claim, storage_class, fstype)
+            new = PendingVolume(context, self._volume_name(claim), claim, storage_class, fstype)
             body = await self._create(new)
-            self._unsettled[claim.key] = claim, storage_class
+            self._in_progress[claim.key] = claim, storage_class
             await new.post(body)
         except MoorageError as error:
             context.events.warning(claim, "ProvisioningFailed", str(error))
@@ -100,10 +100,10 @@ class Provisioner:
             if body is None and (again := await self._after_failure(claim, storage_class, error)):
                 return again
             raise
-        del self._unsettled[claim.key]
+        del self._in_progress[claim.key]
         return None
 
-    async def _create(self, new: NewVolume) -> Body:
+    async def _create(self, new: PendingVolume) -> Body:
         """Make the volume, and return the PV to post for it."""
         claim, given, settings = new.claim, new.storage_class.parameters, self._settings
         self._refuse_unsupported(claim)
@@ -155,10 +155,10 @@ class Provisioner:
         """A pause to use in place of the usual back-off, if the error calls for one."""
         code = error.code if isinstance(error, DriverError) else None
         if isinstance(error, DriverError) and not error.final and code != Code.RESOURCE_EXHAUSTED:
-            self._unsettled[claim.key] = claim, storage_class
+            self._in_progress[claim.key] = claim, storage_class
             return None
         if code or not self._context.claims.get(claim.key):
-            self._unsettled.pop(claim.key, None)
+            self._in_progress.pop(claim.key, None)
         full = code == Code.RESOURCE_EXHAUSTED and self._context.driver.has_topology
         if claim.selected_node and (full or isinstance(error, NoRoom)):
             await self._context.kube.annotate(claim, {names.SELECTED_NODE: None}, {})
@@ -170,7 +170,7 @@ class Provisioner:
         if not self._context.driver.has_topology:
             return None
         return topology.requirement(
-            self._sites(),
+            self._segments_by_node(),
             storage_class,
             claim.name,
             claim.selected_node,

@@ -38,7 +38,7 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 def parameter_keys(*uses: str) -> set[str]:
-    """An empty use is the pair that every other falls back on."""
+    """The parameters that name the Secrets for these uses. The empty use is the default pair."""
     stems = (f"{KUBERNETES_PREFIX}{use}{use and '-'}secret-" for use in uses)
     return {stem + part for stem in stems for part in ("name", "namespace")}
 
@@ -49,7 +49,7 @@ def _named(
     for_either: Mapping[str, str],
     for_name: Mapping[str, str],
 ) -> Reference | None:
-    """The mappings hold the tokens that the templates may use.
+    """The Secret that the parameters name for a use. The mappings hold the templates' tokens.
 
     A user may steer the name but never the namespace, or any Secret could be reached.
     """

@@ -105,7 +105,7 @@ FLAGS: dict[str, Field[Any]] = {field.name.replace("_", "-"): field for field in
 
 
 def parse(argv: list[str]) -> Settings:
-    """Read flags as Go does: one dash or two, and a boolean takes a value only after `=`."""
+    """The settings, read as Go reads flags: one dash or two, and a boolean's value after `=`."""
     settings, words = Settings(), iter(argv)
     for word in words:
         name, has_value, text = word.removeprefix("-").removeprefix("-").partition("=")

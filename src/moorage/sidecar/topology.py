@@ -13,10 +13,10 @@ from moorage.node.capacity import Segment
 from moorage.util.errors import NoRoom, WrongState
 
 
-def segments_by_node(
+def registered_segments(
     driver: str, registrations: Informer[CsiNode], nodes: Informer[Node]
 ) -> dict[str, Segment]:
-    """Of the nodes where the driver has registered, and kubelet has set its labels."""
+    """The segment of each node where the driver has registered and kubelet has set its labels."""
     found = {}
     for registration in registrations:
         node = nodes.named(registration.name)
@@ -28,7 +28,7 @@ def segments_by_node(
 
 
 def requirement(
-    sites: Mapping[str, Segment],
+    by_node: Mapping[str, Segment],
     storage_class: StorageClass,
     claim_name: str,
     selected: str | None,
@@ -38,20 +38,20 @@ def requirement(
 ) -> csi.TopologyRequirement | None:
     allowed = _flatten(storage_class)
     if selected:
-        if selected not in sites:
+        if selected not in by_node:
             raise NoRoom(f"The driver has reported no topology for the node {selected}.")
-        here = sites[selected]
+        here = by_node[selected]
         if not storage_class.allows(dict(here)):
             raise WrongState(
                 f"Class {storage_class.name} leaves {selected} out of allowedTopologies."
             )
-        alike = {site for site in sites.values() if dict(site).keys() == dict(here).keys()}
+        alike = {one for one in by_node.values() if dict(one).keys() == dict(here).keys()}
         requisite = sorted({here} if strict else allowed or alike, key=sorted)
         first = next(index for index, segment in enumerate(requisite) if segment <= here)
     else:
         if not allowed and not immediate_topology:
             return None
-        requisite = sorted(allowed or set(sites.values()), key=sorted)
+        requisite = sorted(allowed or set(by_node.values()), key=sorted)
         if not requisite:
             raise WrongState("The driver has not registered on any node yet.")
         first = _spread(claim_name) % len(requisite)
@@ -72,7 +72,7 @@ def _flatten(storage_class: StorageClass) -> set[Segment]:
 
 
 def _spread(claim_name: str) -> int:
-    """A StatefulSet's pods take the segments in turn, and one pod's claims take the same one."""
+    """A number that is consecutive for a StatefulSet's pods, and equal for one pod's claims."""
     member = re.fullmatch(r"(?:.*-)?([^-]+)-([0-9]+)", claim_name)
     name, ordinal = (member[1], int(member[2])) if member else (claim_name, 0)
     return zlib.crc32(name.encode()) + ordinal

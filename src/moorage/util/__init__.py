@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of storage or Kubernetes."""
+"""Helpers that know nothing of storage or Kubernetes."""

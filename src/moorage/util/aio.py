@@ -20,7 +20,7 @@ async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
 
 
 async def run_together(*loops: Coroutine[Any, Any, Any]) -> None:
-    """Run until any of them ends, then cancel the others and raise whatever it raised."""
+    """Run the loops until one ends, then cancel the others and raise whatever it raised."""
     tasks = [asyncio.create_task(loop) for loop in loops]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -33,7 +33,7 @@ async def run_together(*loops: Coroutine[Any, Any, Any]) -> None:
 
 
 class Broadcast:
-    """Tells any number of listeners that something changed. Changes may merge, but none is lost."""
+    """A signal of change for any number of listeners. Changes may merge, but none is lost."""
 
     def __init__(self) -> None:
         self._listeners: set[asyncio.Event] = set()
@@ -56,14 +56,13 @@ class KeyedLocks:
     """A lock for each key, kept only while someone holds or wants it."""
 
     def __init__(self, holders: int = 1) -> None:
-        """That many may hold one key's lock at once."""
-        self._holders = holders
+        self._holders = holders  # how many may hold one key's lock at once
         self._locks: dict[Hashable, asyncio.Semaphore] = {}
         self._users: Counter[Hashable] = Counter()
 
     @contextlib.asynccontextmanager
     async def hold(self, key: Hashable, timeout: float | None = None) -> AsyncIterator[bool]:
-        """Yields False, without the lock, if it stays taken for `patience` seconds."""
+        """Hold the key's lock and yield True, or yield False if it stays taken for `timeout`."""
         lock = self._locks.setdefault(key, asyncio.Semaphore(self._holders))
         self._users[key] += 1
         acquired = False
@@ -81,32 +80,32 @@ class KeyedLocks:
 
 
 class Throttle:
-    """Lets a burst through at once, and then so many a second."""
+    """A rate limit that callers wait for: a burst at once, and then so many a second."""
 
     def __init__(self, rate: float, burst: int) -> None:
-        self._interval, self._head_start = 1 / rate, burst / rate
+        self._interval, self._burst_seconds = 1 / rate, burst / rate
         self._due = 0.0
 
     async def wait(self) -> None:
         now = time.monotonic()
-        self._due = max(self._due, now - self._head_start) + self._interval
+        self._due = max(self._due, now - self._burst_seconds) + self._interval
         await asyncio.sleep(self._due - now)
 
 
-class Allowances:
-    """A burst for each key, and then so many a second. Only keys used of late are remembered."""
+class KeyedRateLimiter:
+    """A rate limit for each key: a burst, then so many a second. It forgets idle keys."""
 
     def __init__(self, rate: float, burst: int) -> None:
-        self._interval, self._head_start = 1 / rate, (burst - 1) / rate
+        self._interval, self._burst_seconds = 1 / rate, (burst - 1) / rate
         self._full_at: OrderedDict[Hashable, float] = OrderedDict()
 
     def take(self, key: Hashable) -> bool:
-        """Whether the key had one left."""
+        """Whether the key's limit allows one more now, which is then counted."""
         now = time.monotonic()
         while self._full_at and next(iter(self._full_at.values())) <= now:
             self._full_at.popitem(last=False)
         full_at = max(self._full_at.get(key, now), now)
-        if full_at - now > self._head_start:
+        if full_at - now > self._burst_seconds:
             return False
         self._full_at[key] = full_at + self._interval
         self._full_at.move_to_end(key)

@@ -39,12 +39,12 @@ class Reply(NamedTuple):
 Route = Callable[[bytes], Awaitable[Reply]]
 
 
-def probe(complaint: Callable[[], str | None]) -> Route:
-    """A route that answers 200 unless there is a complaint."""
+def probe(find_problem: Callable[[], str | None]) -> Route:
+    """A route that answers 200 unless a problem is found, and then 503."""
 
     async def answer(_: bytes) -> Reply:
-        problem = complaint()
-        return _sentence(503 if problem else 200, problem or "ok")
+        problem = find_problem()
+        return _text_reply(503 if problem else 200, problem or "ok")
 
     return answer
 
@@ -56,10 +56,10 @@ async def serve(address: tuple[str, int] | None, routes: Mapping[str, Route]) ->
     """
     with contextlib.ExitStack() as stack:
         if address:
-            converse, (host, port) = _Server(routes).converse, address
+            handle, (host, port) = _Server(routes).handle, address
             try:
                 server = await asyncio.start_server(
-                    converse, host or None, port, limit=MAX_HEAD_BYTES
+                    handle, host or None, port, limit=MAX_HEAD_BYTES
                 )
             except OSError as error:
                 raise Unavailable(f"--http-endpoint can't be served: {error}") from None
@@ -100,9 +100,9 @@ class _Connection:
         await self._writer.drain()
 
     async def refuse(self, status: int, reason: str) -> None:
-        """Reply, and discard what still comes: closing on unread data could lose the reply."""
+        """Send a refusal and discard what still comes, as closing on unread data could lose it."""
         async with asyncio.timeout(_LINGER_SECONDS):
-            await self.send(_sentence(status, reason), ("Connection", "close"))
+            await self.send(_text_reply(status, reason), ("Connection", "close"))
             if not self._writer.is_closing():
                 self._writer.write_eof()
             while await self._reader.read(_READ_BYTES):
@@ -117,7 +117,7 @@ class _Server:
         self._routes = routes
         self._connections: list[_Connection] = []  # by the age of their last request
 
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if writer.is_closing():
             return
         connection = _Connection(reader, writer)
@@ -166,10 +166,10 @@ class _Server:
         try:
             return await self._routes[route](body)
         except Invalid as error:
-            return _sentence(400, shorten(str(error)))
+            return _text_reply(400, shorten(str(error)))
         except Exception:
             log.exception("%s failed.", route)
-            return _sentence(500, "The log has the cause.")
+            return _text_reply(500, "The log has the cause.")
 
     async def _body(self, connection: _Connection, request: h11.Request) -> bytes:
         limit = MAX_BODY_BYTES if request.method == b"POST" else 0
@@ -191,5 +191,5 @@ class _Server:
         return sum(size for size in sizes if size > MAX_SMALL_BODY_BYTES)
 
 
-def _sentence(status: int, text: str) -> Reply:
+def _text_reply(status: int, text: str) -> Reply:
     return Reply(status, f"{text}\n".encode())

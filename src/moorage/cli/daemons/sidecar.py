@@ -14,7 +14,7 @@ from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.services import DriverError
 from moorage.driver.registration import Registrar
 from moorage.kube.queue import stuck
-from moorage.sidecar.roles import Roles
+from moorage.sidecar.manager import SidecarManager
 from moorage.sidecar.settings import FLAGS, Settings, parse
 from moorage.util import http_server
 from moorage.util.aio import run_together
@@ -53,7 +53,7 @@ class _SidecarDaemon:
             self._endpoint = daemon.address(endpoint) if endpoint else None
         except argparse.ArgumentTypeError as error:
             raise Invalid(f"--http-endpoint {error}.") from None
-        self._roles: Roles | None = None
+        self._manager: SidecarManager | None = None
 
     async def run(self) -> None:
         routes = probes.routes(self._unready, self._settings.metrics_path)
@@ -62,7 +62,7 @@ class _SidecarDaemon:
         await run_together(http_server.serve(self._endpoint, routes), self._work())
 
     def _unready(self) -> str | None:
-        ready = self._settings.mode == "registration" or (self._roles and self._roles.running)
+        ready = self._settings.mode == "registration" or (self._manager and self._manager.running)
         return None if ready else "The driver or the API server has not answered yet."
 
     async def _work(self) -> None:
@@ -74,8 +74,8 @@ class _SidecarDaemon:
         loops = []
         if settings.mode != "registration":
             driver = await Driver.ask(client, on_node=bool(self._node))
-            self._roles = Roles(settings, channel, driver, self._node)
-            loops.append(self._roles.run())
+            self._manager = SidecarManager(settings, channel, driver, self._node)
+            loops.append(self._manager.run())
         if settings.kubelet_registration_path:
             name = (await client.plugin_info(csi.GetPluginInfoRequest())).name
             paths = settings.kubelet_registration_path, settings.plugin_registration_path

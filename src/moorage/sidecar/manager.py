@@ -36,7 +36,7 @@ from moorage.node.snapshotter import Snapshotter
 from moorage.sidecar import topology
 from moorage.sidecar.capacity_poller import CapacityPoller
 from moorage.sidecar.profile import ForeignProfile, SidecarProfile
-from moorage.sidecar.provisioner import Provisioner
+from moorage.sidecar.provisioner import SidecarProvisioner
 from moorage.sidecar.settings import Settings
 from moorage.util.aio import Throttle, forever, run_together
 from moorage.util.errors import Invalid, Unavailable
@@ -44,9 +44,8 @@ from moorage.util.errors import Invalid, Unavailable
 _Loop = Coroutine[Any, Any, None]
 
 
-class Roles:
+class SidecarManager:
     def __init__(self, settings: Settings, channel: Channel, driver: Driver, node: str) -> None:
-        """`node` is empty for a central sidecar."""
         self.running = False
         self._settings, self._channel, self._driver, self._node = settings, channel, driver, node
         self._kube = kube = self._connect(settings.kube_api_qps, settings.kube_api_burst)
@@ -63,25 +62,25 @@ class Roles:
         shared, can = self._shared, self._driver.capabilities
         # Upstream's leases, so that neither works while the other does, as in a rolling change.
         name = re.sub(r"[^a-zA-Z0-9-]", "-", self._driver.name)
-        roles = {}
+        by_lease = {}
         if Capability.CREATE_DELETE_VOLUME in can:
-            roles[name] = self._provision
+            by_lease[name] = self._provision
         if Capability.CREATE_DELETE_SNAPSHOT in can:
-            roles[f"external-snapshotter-leader-{name}"] = self._snapshot
+            by_lease[f"external-snapshotter-leader-{name}"] = self._snapshot
         if Capability.EXPAND_VOLUME in can or self._driver.expands_on_node:
-            roles[f"external-resizer-{name}"] = self._resize
+            by_lease[f"external-resizer-{name}"] = self._resize
 
         async def work() -> None:
             self.running = True
-            await run_together(forever(), *(self._elected(*role) for role in roles.items()))
+            await run_together(forever(), *(self._elected(*one) for one in by_lease.items()))
 
-        informers = (shared.claims, shared.volumes, shared.classes) if roles else ()
+        informers = (shared.claims, shared.volumes, shared.classes) if by_lease else ()
         await run_together(shared.events.run(), run_when_synced(informers, work))
 
-    async def _elected(self, lease: str, role: Callable[[], _Loop]) -> None:
+    async def _elected(self, lease: str, reconciler: Callable[[], _Loop]) -> None:
         settings = self._settings
         if not settings.leader_election:
-            return await role()
+            return await reconciler()
         kube = self._connect(0, 0)  # a busy queue must not delay a renewal
         terms = Terms(
             settings.leader_election_lease_duration,
@@ -89,7 +88,7 @@ class Roles:
             settings.leader_election_retry_period,
         )
         key = Key(settings.leader_election_namespace or kube.namespace, lease.lower())
-        await Election(kube, key, own_identity(), terms).serve_a_term(role)
+        await Election(kube, key, own_identity(), terms).serve_a_term(reconciler)
         raise Unavailable(f"The lease {key} was lost.")
 
     async def _provision(self) -> None:
@@ -112,7 +111,7 @@ class Roles:
 
             attachments.on_object(attachment_changed)
             capacity = await self._capacity_poller(context) if settings.enable_capacity else None
-            provisioner = Provisioner(context, settings, self._sites, capacity)
+            provisioner = SidecarProvisioner(context, settings, self._segments_by_node, capacity)
             await run_together(
                 provisioner.queue.run(),
                 reclaimer.queue.run(),
@@ -129,7 +128,7 @@ class Roles:
         options = replace(context.options, workers=settings.capacity_threads)
         owner = await find_owner(kube, os.environ.get("POD_NAME"), settings.capacity_ownerref_level)
         context = replace(context, kube=kube, options=options)
-        return CapacityPoller(context, settings, owner, self._sites)
+        return CapacityPoller(context, settings, owner, self._segments_by_node)
 
     async def _guard_sources(self, context: Context, is_mine: Callable[[Claim], bool]) -> None:
         kube, claims, can = self._kube, context.claims, self._driver.capabilities
@@ -139,7 +138,7 @@ class Roles:
             clones = Guard(kube, CLONE_FINALIZER, claims, claims, cloned_from, is_mine, options)
             loops.append(clones.queue.run())
         if Capability.CREATE_DELETE_SNAPSHOT in can:
-            # Nothing waits for this cache, because older roles don't allow the watch.
+            # Nothing waits for this cache, because older RBAC roles don't allow the watch.
             sources = Informer(kube, Snapshot, optional=True)
             guard = Guard(kube, RESTORE_FINALIZER, sources, claims, restored_from, is_mine, options)
             loops += [sources.run(), guard.queue.run()]
@@ -174,12 +173,12 @@ class Roles:
         throttle = Throttle(rate, burst) if rate > 0 else None
         return Kube(kubeconfig, os.environ.get("NAMESPACE"), throttle)
 
-    def _sites(self) -> Mapping[str, Segment]:
+    def _segments_by_node(self) -> Mapping[str, Segment]:
         if self._node:
             return {self._node: frozenset(self._driver.topology.items())}
         if not self._driver.has_topology:
             return {"": frozenset()}  # one segment that every node matches
-        return topology.segments_by_node(self._driver.name, self._registrations, self._nodes)
+        return topology.registered_segments(self._driver.name, self._registrations, self._nodes)
 
     def _is_here(self, volume: PersistentVolume) -> bool:
         return not self._node or volume.reachable_from(self._node, self._driver.topology)
