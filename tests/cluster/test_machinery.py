@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from moorage.kube.client import ApiError, Kube, Selector
-from moorage.kube.election import Election, Terms
+from moorage.kube.election import Election, LeaseTiming
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Key
 from moorage.kube.snapshots import SnapshotClass
@@ -116,10 +116,8 @@ def test_one_leads_at_a_time_and_stops_before_a_rival_starts(cluster):
                 finally:
                     history.append(f"-{name}")
 
-            terms = Terms(duration=5, renew_deadline=3, retry_period=0.2)
-            return Election(
-                clients[name], Key(cluster.namespace, "test"), name, terms
-            ).serve_a_term(lead)
+            terms = LeaseTiming(duration=5, renew_deadline=3, retry_period=0.2)
+            return Election(clients[name], Key(cluster.namespace, "test"), name, terms).run(lead)
 
         async with running(term("a")):
             await eventually(lambda: history)

@@ -20,11 +20,11 @@ from moorage.util.aio import forever, run_together
 
 log = logging.getLogger(__name__)
 
-_Role = Callable[[], Coroutine[Any, Any, None]]
+_Work = Callable[[], Coroutine[Any, Any, None]]
 
 
 @dataclass(frozen=True)
-class Terms:
+class LeaseTiming:
     duration: float = 15  # how long rivals wait after the last renewal that they saw
     renew_deadline: float = 10  # how long the leader goes on without renewing
     retry_period: float = 2
@@ -36,33 +36,33 @@ def own_identity() -> str:
 
 
 class Election:
-    def __init__(self, kube: Kube, lease: Key, identity: str, terms: Terms) -> None:
-        self._kube, self._key, self._identity, self._terms = kube, lease, identity, terms
+    def __init__(self, kube: Kube, lease: Key, identity: str, timing: LeaseTiming) -> None:
+        self._kube, self._key, self._identity, self._timing = kube, lease, identity, timing
         self._held: Lease | None = None
         self._renewed = 0.0
         # Expiry is timed on our own clock, from when we saw the lease change, so skew is harmless.
         self._seen, self._seen_at = "", 0.0
 
-    async def serve_a_term(self, lead: _Role, stand_by: _Role = forever) -> None:
-        """Return once the lease is won and lost. `lead` is cancelled before a rival starts."""
+    async def run(self, lead: _Work, stand_by: _Work = forever) -> None:
+        """Win the lease, and return once it is lost. `lead` ends before a rival starts."""
         try:
             await run_together(stand_by(), self._acquire())
             log.info("Leading %s as %s.", self._key, self._identity)
-            await run_together(lead(), self._keep())
+            await run_together(lead(), self._renew())
             log.warning("No longer leading: the lease %s could not be renewed.", self._key)
         finally:
-            await self._resign()
+            await self._release()
 
     async def _acquire(self) -> None:
         while not await self._try():
-            await asyncio.sleep(self._terms.retry_period)
+            await asyncio.sleep(self._timing.retry_period)
 
-    async def _keep(self) -> None:
+    async def _renew(self) -> None:
         with contextlib.suppress(TimeoutError):
             while True:
-                left = self._renewed + self._terms.renew_deadline - time.monotonic()
+                left = self._renewed + self._timing.renew_deadline - time.monotonic()
                 async with asyncio.timeout(left):
-                    await asyncio.sleep(self._terms.retry_period)
+                    await asyncio.sleep(self._timing.retry_period)
                     await self._try()
 
     async def _try(self) -> bool:
@@ -92,7 +92,7 @@ class Election:
         now = timestamp(precision="microseconds")
         spec: Body = {
             "holderIdentity": self._identity,
-            "leaseDurationSeconds": math.ceil(self._terms.duration),
+            "leaseDurationSeconds": math.ceil(self._timing.duration),
             "renewTime": now,
         }
         if lease is None or lease.spec.holder_identity != self._identity:
@@ -100,10 +100,10 @@ class Election:
             spec |= {"acquireTime": now, "leaseTransitions": transitions}
         return spec
 
-    async def _resign(self) -> None:
+    async def _release(self) -> None:
         self._held = None
         with contextlib.suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(self._terms.retry_period):
+            async with asyncio.timeout(self._timing.retry_period):
                 lease = await self._kube.get(Lease, self._key)
                 if lease and lease.spec.holder_identity == self._identity:
                     await self._kube.patch(lease, {"spec": {"holderIdentity": None}})

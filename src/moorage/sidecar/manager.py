@@ -14,7 +14,7 @@ from moorage.csi.channels import Channel
 from moorage.csi.client import DriverClient
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node
-from moorage.kube.election import Election, Terms, own_identity
+from moorage.kube.election import Election, LeaseTiming, own_identity
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer, run_when_synced
 from moorage.kube.objects import Key
@@ -82,13 +82,13 @@ class SidecarManager:
         if not settings.leader_election:
             return await reconciler()
         kube = self._connect(0, 0)  # a busy queue must not delay a renewal
-        terms = Terms(
+        timing = LeaseTiming(
             settings.leader_election_lease_duration,
             settings.leader_election_renew_deadline,
             settings.leader_election_retry_period,
         )
         key = Key(settings.leader_election_namespace or kube.namespace, lease.lower())
-        await Election(kube, key, own_identity(), terms).serve_a_term(reconciler)
+        await Election(kube, key, own_identity(), timing).run(reconciler)
         raise Unavailable(f"The lease {key} was lost.")
 
     async def _provision(self) -> None:

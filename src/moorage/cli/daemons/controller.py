@@ -8,7 +8,7 @@ from moorage.controller.manager import Controller
 from moorage.controller.placement.extender import POLICIES, Extender
 from moorage.controller.placement.extender_limits import limited
 from moorage.kube.client import Kube
-from moorage.kube.election import Election, Terms, own_identity
+from moorage.kube.election import Election, LeaseTiming, own_identity
 from moorage.kube.objects import Key
 from moorage.util import http_server
 from moorage.util.aio import run_together
@@ -43,7 +43,7 @@ async def _run(options: argparse.Namespace) -> None:
     controller = Controller(kube, extender, options.driver, bind_snapshots=options.bind_snapshots)
     suffix = "" if options.driver == names.DRIVER else f"-{options.driver.lower()}"
     lease = Key(kube.namespace, names.CONTROLLER_LEASE + suffix)
-    election = Election(kube, lease, own_identity(), Terms())
+    election = Election(kube, lease, own_identity(), LeaseTiming())
     routes = {
         **probes.routes(lambda: None if controller.ready else "The caches are filling."),
         "POST /filter": limited(extender.filter),
@@ -53,6 +53,6 @@ async def _run(options: argparse.Namespace) -> None:
 
     async def take_turns() -> None:
         while True:
-            await election.serve_a_term(controller.lead, controller.stand_by)
+            await election.run(controller.lead, controller.stand_by)
 
     await run_together(http_server.serve(options.http_endpoint, routes), take_turns())
