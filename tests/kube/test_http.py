@@ -32,8 +32,10 @@ def talk(replies, story, user=()):
     async def main():
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/prefix"
+            # There is no TLS here, and loading the system's authorities would be most of a test.
+            cluster = {"server": url, "insecure-skip-tls-verify": True}
             config = {
-                "clusters": [{"name": "it", "cluster": {"server": url}}],
+                "clusters": [{"name": "it", "cluster": cluster}],
                 "users": [{"name": "it", "user": dict(user)}],
                 "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
                 "current-context": "it",

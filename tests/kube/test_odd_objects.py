@@ -5,6 +5,7 @@ What they do about the objects is proven on the real API server, in tests/cluste
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import json
 import logging
@@ -15,6 +16,7 @@ import msgspec
 from google.protobuf.message_factory import GetMessageClass
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from moorage.api import names
@@ -92,7 +94,8 @@ class Objects:
         """With the claim's own UID, as if the policy that forbids it were not installed."""
         need = {"pool": self.one("default", odd.NAMES), "size": self.one(1, [-1, 2**63, 10**400])}
         need["filesystem"] = self.one("ext4", [None, "zfs", ""])
-        others = [{"name": self.name(), "uid": uid}] * self.one(0, [1, 2, 5000])
+        few = [{"name": self.name(), "uid": uid}] * self.chance.choice([1, 2])
+        others = self.one([], [few, few, [{"name": "a", "uid": uid}] * 5000])
         source = {"node": self.name(), "handle": self.handle("a"), "snapshot": True}
         changes = {"node": self.one("node-1", odd.NAMES), "source": self.one(None, [source])}
         own = odd.admission(uid, need=need, others=others, **changes)
@@ -350,6 +353,8 @@ COMMANDS = [
     *(["recover", "--dry-run"], ["forget-node", "absent", "--dry-run"]),
 ]
 
+cached_command = functools.cache(get_command)
+
 
 @settings(seeded, max_examples=25)
 @given(chances)
@@ -358,6 +363,7 @@ def test_every_admin_command_ends_with_its_answer_or_a_sentence(chance):
     with (
         mock.patch.object(admin_flags, "connect", return_value=kube),
         mock.patch("asyncio.sleep"),  # nothing here changes for being waited for
+        mock.patch("typer.testing._get_command", cached_command),  # building it is most of a run
     ):
         for command in COMMANDS:
             output = chance.choice(["table", "table", "json", "yaml"])
