@@ -35,6 +35,7 @@ from moorage.util.aio import forever, run_together
 from moorage.util.errors import MoorageError
 from moorage.util.quantity import GiB
 from tests.support import odd
+from tests.support.driver import METHODS
 
 # An example is a whole cluster, chosen by a seed, so there is nothing to shrink.
 seeded = settings(max_examples=60, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
@@ -264,7 +265,8 @@ class Agreeable:
         pool = inventory.Pool(name="default", healthy=True, volumes=volumes, snapshots=volumes)
         self._report = inventory.Report(pools=[pool])
 
-    async def call(self, method, request, timeout):
+    def unary_unary(self, path, *_):
+        method = METHODS[path.rpartition("/")[2]]
         fields = {
             "GetPluginInfo": {"name": names.DRIVER},
             "GetPluginCapabilities": {"capabilities": [{"service": {"type": 1}}]},
@@ -273,11 +275,18 @@ class Agreeable:
             },
             "NodeGetInfo": {"accessible_topology": {"segments": {names.NODE_LABEL: "node-1"}}},
         }
-        return GetMessageClass(method.output_type)(**fields.get(method.name, {}))
 
-    async def stream(self, method, request):
-        yield self._report
-        await forever()
+        async def call(request, **_):
+            return GetMessageClass(method.output_type)(**fields.get(method.name, {}))
+
+        return call
+
+    def unary_stream(self, *_):
+        async def watch(request, **_):
+            yield self._report
+            await forever()
+
+        return watch
 
 
 @contextlib.contextmanager

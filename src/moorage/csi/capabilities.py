@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from moorage.csi.client import DriverClient
+from moorage.csi.client import Code, DriverClient, DriverError
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code, DriverError
 
 Capability = csi.ControllerServiceCapability.RPC
 

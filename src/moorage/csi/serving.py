@@ -1,34 +1,54 @@
-"""Serves CSI services on a Unix socket."""
+"""Serves Python objects as CSI services on a Unix socket, and turns their errors into codes."""
 
 import contextlib
 import inspect
+import logging
 import os
+import re
 import socket
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from moorage.csi.services import Answer, DriverError, Services, answers, reply
-from moorage.util import errors
+from moorage.csi.client import Code
+from moorage.util import errors, metrics
 
+log = logging.getLogger(__name__)
+
+_CODES: dict[type[Exception], Code] = {
+    errors.Invalid: Code.INVALID_ARGUMENT,
+    errors.OutOfRange: Code.OUT_OF_RANGE,
+    errors.NotFound: Code.NOT_FOUND,
+    errors.Conflict: Code.ALREADY_EXISTS,
+    errors.NoRoom: Code.RESOURCE_EXHAUSTED,
+    errors.WrongState: Code.FAILED_PRECONDITION,
+    errors.Busy: Code.ABORTED,
+    errors.Unavailable: Code.UNAVAILABLE,
+}
+# A status travels in a header, and a client drops the call if that is too long.
+_MAX_MESSAGE = 2000
 _MAX_SOCKET_PATH = 107
 _GRACE_SECONDS = 5
 
+_Answer = Callable[[Any], Any]
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 @contextlib.asynccontextmanager
-async def serving(path: Path, services: Services) -> AsyncIterator[None]:
+async def serving(path: Path, services: Mapping[ServiceDescriptor, object]) -> AsyncIterator[None]:
+    """Serve the services. The RPC `CreateVolume` calls `create_volume(request)`, and so on."""
     _remove_stale_socket(path)
     server = grpc.aio.server()
     for service, implementation in services.items():
         methods = {
             method.name: _handler(method, answer)
-            for method, answer in answers({service: implementation})
+            for method in service.methods
+            if (answer := getattr(implementation, _snake_case(method.name), None))
         }
         handler = grpc.method_handlers_generic_handler(service.full_name, methods)
         server.add_generic_rpc_handlers([handler])
@@ -60,15 +80,25 @@ def _remove_stale_socket(path: Path) -> None:
     path.unlink()
 
 
-def _handler(method: MethodDescriptor, answer: Answer) -> "grpc.RpcMethodHandler[Any, Any]":
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+def _handler(method: MethodDescriptor, answer: _Answer) -> "grpc.RpcMethodHandler[Any, Any]":
     decode = GetMessageClass(method.input_type).FromString
     encode = GetMessageClass(method.output_type).SerializeToString
 
     async def unary(request: Any, context: _Context) -> Any:
+        started, code = time.monotonic(), Code.CANCELLED
         try:
-            return await reply(method, answer, request)
-        except DriverError as error:
-            await context.abort(error.code, str(error))
+            reply, code = await answer(request), Code.OK
+            return reply
+        except Exception as error:
+            known = (_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
+            code = next(known, Code.INTERNAL)
+            await context.abort(code, _explain(method, error))
+        finally:
+            metrics.CSI_SERVED.labels(method.name, code.name).observe(time.monotonic() - started)
 
     async def stream(request: Any, context: _Context) -> AsyncIterator[Any]:
         async with contextlib.aclosing(answer(request)) as replies:
@@ -78,3 +108,10 @@ def _handler(method: MethodDescriptor, answer: Answer) -> "grpc.RpcMethodHandler
     if inspect.isasyncgenfunction(answer):
         return grpc.unary_stream_rpc_method_handler(stream, decode, encode)
     return grpc.unary_unary_rpc_method_handler(unary, decode, encode)
+
+
+def _explain(method: MethodDescriptor, error: Exception) -> str:
+    # The request isn't logged: it may hold secrets.
+    foreseen = isinstance(error, errors.MoorageError | OSError)
+    log.warning("%s failed: %s", method.name, error, exc_info=None if foreseen else error)
+    return str(error).encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore")

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from moorage.csi.proto import csi_pb2, inventory_pb2
-from moorage.csi.services import Services
 from moorage.csi.serving import serving
 from moorage.driver.controller_service import ControllerService
 from moorage.driver.identity_service import IdentityService
@@ -23,7 +22,7 @@ async def serving_driver(
     node: str,
     kubelet_dir: Path,
     remote: RemoteCloner | None = None,
-) -> AsyncIterator[Services]:
+) -> AsyncIterator[None]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
     unmounts = Unmounts(volumes, kubelet_dir)
     services = {
@@ -34,6 +33,6 @@ async def serving_driver(
     }
     async with serving(socket, services):
         try:
-            yield services
+            yield
         finally:
             await volumes.stop()

@@ -1,1 +1,1 @@
-"""The per-node reconcilers. They reach storage only through the driver's services."""
+"""The per-node reconcilers. They reach storage only through the driver's socket."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.api import names
+from moorage.csi.client import DriverError
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import DriverError
 from moorage.kube.client import Kube, Selector
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Api, Body, Key, Object, OwnerReference

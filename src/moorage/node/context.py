@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from moorage.api import names
 from moorage.api.capacity import MAX_VOLUME_BYTES
 from moorage.csi.capabilities import Driver
+from moorage.csi.client import Code
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from moorage.api import names, parameters
+from moorage.csi.client import Code, DriverError
 from moorage.csi.peers import SOURCE_NODE
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.proto import inventory_pb2
-from moorage.csi.services import Code, DriverError
 from moorage.kube import admission, sources, storage
 from moorage.kube.admission import AdmittedGroup, volume_name
 from moorage.kube.client import ApiError

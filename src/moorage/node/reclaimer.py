@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
 from moorage.api import names
+from moorage.csi.client import DriverError
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import DriverError
 from moorage.kube.objects import Key, Reference
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, PersistentVolume

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from moorage.api.capacity import MAX_VOLUME_BYTES
 from moorage.csi.capabilities import Capability
+from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code, DriverError
 from moorage.kube.objects import Body, Condition, Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, PersistentVolume

@@ -3,8 +3,8 @@
 import time
 
 from moorage.csi.capabilities import Capability
+from moorage.csi.client import DriverError
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import DriverError
 from moorage.kube import snapshots
 from moorage.kube.client import ApiError
 from moorage.kube.informer import Informer

@@ -4,8 +4,8 @@ from collections import deque
 
 from moorage.api import names
 from moorage.api.capacity import MAX_VOLUMES_PER_POOL
+from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import inventory_pb2
-from moorage.csi.services import Code, DriverError
 from moorage.kube.admission import VOLUME_PREFIX, volume_name
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue

@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from grpc.aio import Channel
+
 from moorage.api import names
 from moorage.csi.capabilities import Capability, Driver
-from moorage.csi.channels import Channel
 from moorage.csi.client import DriverClient
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node

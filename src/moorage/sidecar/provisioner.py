@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 
 from moorage.api import names, parameters
 from moorage.csi.capabilities import Capability
+from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code, DriverError
 from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, StorageClass

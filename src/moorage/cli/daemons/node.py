@@ -15,8 +15,7 @@ from moorage.admin import host_checks
 from moorage.api import names
 from moorage.backends.kinds import KINDS
 from moorage.cli.daemons import daemon, probes
-from moorage.csi.channels import DirectChannel
-from moorage.csi.client import DriverClient
+from moorage.csi.client import DriverClient, connect
 from moorage.driver.registration import Registrar
 from moorage.driver.server import serving_driver
 from moorage.kube.client import ApiError, Kube, Selector
@@ -133,8 +132,8 @@ class _NodeDaemon:
         remote, sending = self._copies()
         async with serving_driver(
             self._socket, self._volumes, self._name, self._kubelet_dir, remote
-        ) as services:
-            reconciling = self._reconcile(DriverClient(DirectChannel(services)))
+        ):
+            reconciling = self._reconcile()
             await run_together(self._registrar.run(), self._reloader.run(), reconciling, sending())
 
     def _copies(self) -> tuple[RemoteCloner | None, Callable[[], Coroutine[Any, Any, None]]]:
@@ -152,9 +151,10 @@ class _NodeDaemon:
             listener
         )
 
-    async def _reconcile(self, client: DriverClient) -> None:
+    async def _reconcile(self) -> None:
         await self._nodes.synced.wait()
-        await self._agent.run(client, await self._capacity_owner())
+        async with connect(self._socket) as channel:
+            await self._agent.run(DriverClient(channel), await self._capacity_owner())
 
     async def _capacity_owner(self) -> OwnerReference | None:
         level = self._options.capacity_ownerref_level

@@ -8,10 +8,8 @@ from pathlib import Path
 
 from moorage.cli.daemons import DAEMONS, daemon, probes
 from moorage.csi.capabilities import Driver
-from moorage.csi.channels import SocketChannel
-from moorage.csi.client import DriverClient
+from moorage.csi.client import DriverClient, DriverError, connect
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import DriverError
 from moorage.driver.registration import Registrar
 from moorage.kube.queue import stuck
 from moorage.sidecar.manager import SidecarManager
@@ -66,7 +64,7 @@ class _SidecarDaemon:
         return None if ready else "The driver or the API server has not answered yet."
 
     async def _work(self) -> None:
-        settings, channel = self._settings, SocketChannel(self._socket)
+        settings, channel = self._settings, connect(self._socket)
         client = DriverClient(channel, timeout=10)
         while not await _is_ready(client):
             log.info("Waiting for the driver at %s.", self._socket)

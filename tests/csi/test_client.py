@@ -1,16 +1,16 @@
-"""A reconciler must not be able to tell which way it reaches its driver."""
+"""The client and the server, at the two ends of a socket."""
 
 import asyncio
 
 import pytest
 
-from moorage.csi.channels import DirectChannel, SocketChannel
-from moorage.csi.client import DriverClient
+from moorage.csi.client import Code, DriverClient, DriverError, connect
 from moorage.csi.proto import csi_pb2 as csi
-from moorage.csi.services import Code, DriverError
+from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.csi.serving import serving
 from moorage.util.aio import forever
 from moorage.util.errors import NoRoom
+from moorage.util.quantity import MiB
 
 FAILURES = {"full": NoRoom("No room."), "odd": TimeoutError("The disk timed out.")}
 
@@ -24,8 +24,7 @@ class Controller:
         return csi.CreateVolumeResponse(volume=csi.Volume(volume_id=request.parameters.pop("id")))
 
 
-@pytest.mark.parametrize("direct", [True, False])
-def test_replies_errors_and_deadlines_are_alike(tmp_path, direct):
+def test_replies_errors_and_deadlines_reach_the_caller(tmp_path):
     services = {csi.DESCRIPTOR.services_by_name["Controller"]: Controller()}
 
     async def failure(call):
@@ -34,7 +33,7 @@ def test_replies_errors_and_deadlines_are_alike(tmp_path, direct):
         return caught.value.code, str(caught.value)
 
     async def story():
-        channel = DirectChannel(services) if direct else SocketChannel(tmp_path / "s")
+        channel = connect(tmp_path / "s")
         client, hasty = DriverClient(channel), DriverClient(channel, timeout=0.01)
         request = csi.CreateVolumeRequest(parameters={"id": "made"})
         async with serving(tmp_path / "s", services):
@@ -53,3 +52,18 @@ def test_replies_errors_and_deadlines_are_alike(tmp_path, direct):
             assert (await failure(client.probe(csi.ProbeRequest())))[0] == Code.UNIMPLEMENTED
 
     asyncio.run(story())
+
+
+def test_an_inventory_past_grpcs_default_limit_arrives(tmp_path):
+    report = inventory.Report(complaint="x" * 20 * MiB)
+
+    class Inventory:
+        async def watch(self, request):
+            yield report
+
+    async def story():
+        services = {inventory.DESCRIPTOR.services_by_name["Inventory"]: Inventory()}
+        async with serving(tmp_path / "s", services), connect(tmp_path / "s") as channel:
+            return [one async for one in DriverClient(channel).watch_inventory()]
+
+    assert asyncio.run(story()) == [report]
