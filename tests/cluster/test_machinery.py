@@ -170,7 +170,7 @@ def test_a_volume_takes_three_writes_and_an_idle_cluster_none_but_the_lease(clus
         cluster.event("data", "Made volume")
         for name in ("ext4", "moorage"):
             until(lambda name=name: cluster.capacities(name)["node-1"]["capacity"] == "2016Mi")
-        until(lambda: cluster.pool("node-1").get("volumes"))
+        until(lambda: cluster.pool("node-1").get("storageIds"))  # listed once the volume is ready
         made = counter.read()
 
         assert made.others - before.others == 3
