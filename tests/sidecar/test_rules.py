@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
+from moorage.csi.proto import csi_pb2 as csi
 from moorage.kube.objects import Reference
+from moorage.kube.snapshots import Content, SnapshotClass
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 from moorage.sidecar import intree, secrets, settings, topology
-from moorage.sidecar.profile import for_driver, name_from_uid
+from moorage.sidecar.profile import ForeignProfile, SidecarProfile, for_driver, name_from_uid
 from moorage.util.errors import Invalid, NoRoom, WrongState
 from tests.support.objects import make
 
@@ -103,6 +105,48 @@ def test_secret_templates():
         secret_for(name="a")
     with pytest.raises(Invalid, match="no value there"):
         secret_for(name="a", namespace="${pvc.annotations['key']}")
+
+
+def test_a_new_pv_records_each_secret_where_upstream_does():
+    body = {"metadata": {"annotations": {}}, "spec": {"csi": {}}}
+    given = {use: Reference(use, "team") for use in secrets.VOLUME_USES} | {"node-stage": None}
+    secrets.record(body, given)
+    assert body["metadata"]["annotations"] == {
+        "volume.kubernetes.io/provisioner-deletion-secret-name": "provisioner",
+        "volume.kubernetes.io/provisioner-deletion-secret-namespace": "team",
+        "volume.kubernetes.io/controller-modify-secret-name": "controller-modify",
+        "volume.kubernetes.io/controller-modify-secret-namespace": "team",
+    }
+    assert body["spec"]["csi"]["nodePublishSecretRef"] == Reference("node-publish", "team")
+    assert body["spec"]["csi"]["nodeStageSecretRef"] is None
+
+
+@pytest.mark.parametrize(
+    ("profile_type", "pool", "fstype"),
+    [(SidecarProfile, "fast", "xfs"), (ForeignProfile, "", "ext4")],
+)
+def test_only_moorages_own_handles_and_volumes_are_looked_into(profile_type, pool, fstype):
+    profile = profile_type(settings.Settings(), None, None)
+    assert profile.pool_of_handle("v1:fast:pvc-1") == pool
+    assert profile.fstype(csi.Volume(volume_context={"filesystem": "xfs"}), "ext4") == fstype
+
+
+def test_a_snapshot_is_requested_as_the_flags_say():
+    flags = "--snapshot-name-prefix=snap --snapshot-name-uuid-length=3 --extra-create-metadata"
+    owner = {"name": "backup", "namespace": "team", "uid": "ab-cd"}
+    spec = {"driver": "d", "deletionPolicy": "Delete", "source": {"volumeHandle": "volume"}}
+    parameters = {"kept": "1", "csi.storage.k8s.io/snapshotter-secret-name": "dropped"}
+    request = ForeignProfile(settings.parse(flags.split()), None, None).snapshot_request(
+        make(Content, spec=spec | {"volumeSnapshotRef": owner}),
+        make(SnapshotClass, driver="d", deletionPolicy="Delete", parameters=parameters),
+    )
+    assert (request.name, request.source_volume_id) == ("snap-abc", "volume")
+    assert request.parameters == {
+        "kept": "1",
+        "csi.storage.k8s.io/volumesnapshot/name": "backup",
+        "csi.storage.k8s.io/volumesnapshot/namespace": "team",
+        "csi.storage.k8s.io/volumesnapshotcontent/name": "it",
+    }
 
 
 def test_parameters_for_kubernetes_are_stripped_and_unknown_ones_fail():
