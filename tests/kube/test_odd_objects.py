@@ -259,7 +259,7 @@ class Agreeable:
                 claim_name=objects.name(),
                 ready=True,
             )
-            for prefix in ("pvc", "loan")
+            for prefix in ("pvc", "copy")
             for name in NAMES
         ]
         pool = inventory.Pool(name="default", healthy=True, volumes=volumes, snapshots=volumes)

@@ -52,7 +52,7 @@ def test_node_deployment_without_a_node_name_is_a_clear_error():
     assert (done.returncode, "needs $NODE_NAME" in done.stderr) == (1, True)
 
 
-SITES = {f"node-{zone}": frozenset({("zone", zone)}) for zone in "abc"}
+SEGMENTS = {f"node-{zone}": frozenset({("zone", zone)}) for zone in "abc"}
 
 
 def zones(selected, allowed="", claim="data", strict=False, immediate=True):
@@ -61,7 +61,7 @@ def zones(selected, allowed="", claim="data", strict=False, immediate=True):
     )
     storage_class = make(StorageClass, provisioner="p", allowedTopologies=terms)
     found = topology.requirement(
-        SITES, storage_class, claim, selected, strict=strict, immediate_topology=immediate
+        SEGMENTS, storage_class, claim, selected, strict=strict, immediate_topology=immediate
     )
     return found and tuple(
         "".join(one.segments["zone"] for one in part) for part in (found.requisite, found.preferred)
