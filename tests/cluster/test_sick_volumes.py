@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from moorage.api.names import NODE_LABEL
 from moorage.sandbox.node import POOL_PATH, POOLS_FILE
 from moorage.util.quantity import GiB
 from tests.support.api import name_of
@@ -43,6 +44,16 @@ def test_a_pod_that_is_replaced_while_frozen_leaves_a_volume_that_works(cluster,
     cluster.remove("pod", "old")
     start(cluster, "new", IDLE)
     assert cluster.sh("new", "echo more >> /data/note && cat /data/note") == "kept\nmore"
+
+
+def test_a_frozen_pod_can_end_while_the_controller_has_yet_to_label_its_claim(cluster):
+    cluster.claim("data", "300Mi", "moorage")
+    start(cluster, "app", WRITER)
+    with cluster.stopped(cluster.sandbox.control_plane.controller):
+        cluster.patch("pvc", "data", metadata={"labels": {NODE_LABEL: None}})  # as after a rebind
+        cluster.sh("app", "fsfreeze --freeze /data")
+        cluster.remove("pod", "app")
+    assert not cluster.list("pod")
 
 
 def test_a_frozen_volume_that_is_resized_holds_up_nothing_else(cluster):

@@ -9,6 +9,7 @@ from moorage.kube.core import Pod
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
+from moorage.kube.storage import PersistentVolume
 from moorage.kube.timestamps import age
 from moorage.node.context import Context
 
@@ -21,8 +22,15 @@ class Thawer:
         self.queue = WorkQueue("thawing", self._reconcile, context.options)
         self._context = context
         self._users = pods_here.index(Pod.claim_keys)
+        # By the PV, since a claim that was bound anew has no label until the controller sees it.
+        self._volumes = context.volumes.index(self._claim_of)
         self._force_deleted: set[Key] = set()  # claims whose oldest pod was removed by force
         pods_here.on_change(self._pod_changed)
+
+    def _claim_of(self, volume: PersistentVolume) -> list[Key]:
+        spec = volume.spec
+        ours = spec.csi.driver == self._context.driver.name and spec.volume_mode != "Block"
+        return [spec.claim_ref.key] if ours and spec.claim_ref else []
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and new.deleting:
@@ -43,15 +51,12 @@ class Thawer:
     async def _reconcile(self, key: Key) -> float | None:
         forced = key in self._force_deleted
         self._force_deleted.discard(key)
-        claim = self._context.claims.get(key)
-        volume = self._context.volumes.named(claim.spec.volume_name) if claim else None
-        if not claim or claim.block or not volume or not volume.bound_to(claim):
-            return None
         terminating = [pod for pod in self._users[key] if pod.deleting]
         terminating = [pod for pod in terminating if pod.status.phase in ("Pending", "Running")]
         # A pod's deletionTimestamp is the end of its grace period.
         overdue = any(age(pod.metadata.deletion_timestamp) > _THAW_SECONDS for pod in terminating)
         if forced or overdue or any(self._is_oldest(pod, key) for pod in terminating):
-            request = inventory_pb2.VolumeRequest(volume_id=volume.spec.csi.volume_handle)
-            await self._context.driver.client.thaw(request)
+            for volume in list(self._volumes[key]):
+                request = inventory_pb2.VolumeRequest(volume_id=volume.spec.csi.volume_handle)
+                await self._context.driver.client.thaw(request)
         return _THAW_SECONDS if terminating else None
