@@ -41,7 +41,7 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 @contextlib.asynccontextmanager
 async def serving(path: Path, services: Mapping[ServiceDescriptor, object]) -> AsyncIterator[None]:
-    """Serve the services. The RPC `CreateVolume` calls `create_volume(request)`, and so on."""
+    """Serve the services. `CreateVolume` calls `create_volume(request)`; None is an empty reply."""
     _remove_stale_socket(path)
     server = grpc.aio.server()
     for service, implementation in services.items():
@@ -86,13 +86,14 @@ def _snake_case(name: str) -> str:
 
 def _handler(method: MethodDescriptor, answer: _Answer) -> "grpc.RpcMethodHandler[Any, Any]":
     decode = GetMessageClass(method.input_type).FromString
-    encode = GetMessageClass(method.output_type).SerializeToString
+    response = GetMessageClass(method.output_type)
+    encode = response.SerializeToString
 
     async def unary(request: Any, context: _Context) -> Any:
         started, code = time.monotonic(), Code.CANCELLED
         try:
             reply, code = await answer(request), Code.OK
-            return reply
+            return response() if reply is None else reply
         except Exception as error:
             known = (_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
             code = next(known, Code.INTERNAL)

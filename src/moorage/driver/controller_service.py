@@ -102,10 +102,9 @@ class ControllerService(SnapshotService):
             capacity_bytes=volume.size, node_expansion_required=capacity.block_devices
         )
 
-    async def delete_volume(self, request: csi.DeleteVolumeRequest) -> csi.DeleteVolumeResponse:
+    async def delete_volume(self, request: csi.DeleteVolumeRequest) -> None:
         require(volume_id=request.volume_id)
         await delete(self._volumes, request.volume_id)
-        return csi.DeleteVolumeResponse()
 
     async def validate_volume_capabilities(
         self, request: csi.ValidateVolumeCapabilitiesRequest

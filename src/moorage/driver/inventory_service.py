@@ -26,7 +26,7 @@ class InventoryService:
                 yield inventory.Report(pools=pools, complaint=self._pools.complaint)
                 await changed.wait()
 
-    async def mark_delivered(self, request: inventory.VolumeRequest) -> inventory.Done:
+    async def mark_delivered(self, request: inventory.VolumeRequest) -> None:
         handle = Handle.parse(request.volume_id)
 
         def mark(pool: Pool) -> None:
@@ -35,9 +35,8 @@ class InventoryService:
                 pool.save(replace(volume, delivered=True))
 
         await self._volumes.change(handle, mark)
-        return inventory.Done()
 
-    async def set_claim(self, request: inventory.SetClaimRequest) -> inventory.Done:
+    async def set_claim(self, request: inventory.SetClaimRequest) -> None:
         handle = Handle.parse(request.volume_id)
         claim = requests.claim(request.claim_namespace, request.claim_name)
 
@@ -48,19 +47,15 @@ class InventoryService:
                 pool.save(wanted)
 
         await self._volumes.change(handle, save)
-        return inventory.Done()
 
-    async def thaw(self, request: inventory.VolumeRequest) -> inventory.Done:
+    async def thaw(self, request: inventory.VolumeRequest) -> None:
         await self._unmounts.thaw(request.volume_id)
-        return inventory.Done()
 
-    async def forget(self, request: inventory.ForgetRequest) -> inventory.Done:
+    async def forget(self, request: inventory.ForgetRequest) -> None:
         self._pools.forget(request.pool, request.token)
-        return inventory.Done()
 
-    async def discard(self, request: inventory.VolumeRequest) -> inventory.Done:
+    async def discard(self, request: inventory.VolumeRequest) -> None:
         await delete(self._volumes, request.volume_id, if_delivered=False)
-        return inventory.Done()
 
 
 def _describe_pool(pool: Pool) -> inventory.Pool:

@@ -41,18 +41,13 @@ class NodeService:
         topology = csi.Topology(segments={names.NODE_LABEL: label})
         return csi.NodeGetInfoResponse(node_id=label, accessible_topology=topology)
 
-    async def node_stage_volume(
-        self, request: csi.NodeStageVolumeRequest
-    ) -> csi.NodeStageVolumeResponse:
+    async def node_stage_volume(self, request: csi.NodeStageVolumeRequest) -> None:
         require(volume_id=request.volume_id, staging_target_path=request.staging_target_path)
         access = requests.access(request.volume_capability)
         staging = self._mount_point("staging_target_path", request.staging_target_path)
         await self._mount(request.volume_id, lambda mounter: mounter.stage(staging, access))
-        return csi.NodeStageVolumeResponse()
 
-    async def node_publish_volume(
-        self, request: csi.NodePublishVolumeRequest
-    ) -> csi.NodePublishVolumeResponse:
+    async def node_publish_volume(self, request: csi.NodePublishVolumeRequest) -> None:
         require(volume_id=request.volume_id, target_path=request.target_path)
         if request.volume_context.get("csi.storage.k8s.io/ephemeral") == "true":
             raise Invalid(
@@ -69,23 +64,16 @@ class NodeService:
             mounter.publish(staging, target, access, read_only=request.readonly)
 
         await self._mount(request.volume_id, publish)
-        return csi.NodePublishVolumeResponse()
 
-    async def node_unpublish_volume(
-        self, request: csi.NodeUnpublishVolumeRequest
-    ) -> csi.NodeUnpublishVolumeResponse:
+    async def node_unpublish_volume(self, request: csi.NodeUnpublishVolumeRequest) -> None:
         require(volume_id=request.volume_id, target_path=request.target_path)
         target = self._mount_point("target_path", request.target_path)
         await self._unmounts.unpublish(request.volume_id, target)
-        return csi.NodeUnpublishVolumeResponse()
 
-    async def node_unstage_volume(
-        self, request: csi.NodeUnstageVolumeRequest
-    ) -> csi.NodeUnstageVolumeResponse:
+    async def node_unstage_volume(self, request: csi.NodeUnstageVolumeRequest) -> None:
         require(volume_id=request.volume_id, staging_target_path=request.staging_target_path)
         staging = self._mount_point("staging_target_path", request.staging_target_path)
         await self._unmounts.unstage(request.volume_id, staging)
-        return csi.NodeUnstageVolumeResponse()
 
     async def node_get_volume_stats(
         self, request: csi.NodeGetVolumeStatsRequest

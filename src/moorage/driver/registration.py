@@ -38,12 +38,9 @@ class Registrar:
             supported_versions=["1.0.0"],
         )
 
-    async def notify_registration_status(
-        self, status: registration.RegistrationStatus
-    ) -> registration.RegistrationStatusResponse:
+    async def notify_registration_status(self, status: registration.RegistrationStatus) -> None:
         self.registered, self._refused = status.plugin_registered, not status.plugin_registered
         if self.registered:
             log.info("Registered with kubelet.")
         else:
             log.error("kubelet refused the driver: %s", status.error)
-        return registration.RegistrationStatusResponse()

@@ -30,12 +30,9 @@ class SnapshotService:
         snapshot = await create_snapshot(self._volumes, wanted)
         return csi.CreateSnapshotResponse(snapshot=_describe(snapshot))
 
-    async def delete_snapshot(
-        self, request: csi.DeleteSnapshotRequest
-    ) -> csi.DeleteSnapshotResponse:
+    async def delete_snapshot(self, request: csi.DeleteSnapshotRequest) -> None:
         require(snapshot_id=request.snapshot_id)
         await delete(self._volumes, request.snapshot_id, snapshot=True)
-        return csi.DeleteSnapshotResponse()
 
     async def list_snapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
         matching = [
