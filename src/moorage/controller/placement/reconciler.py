@@ -39,11 +39,9 @@ class Placement:
         self._memories: defaultdict[str, Memory] = defaultdict(Memory)  # by pod's or claim's UID
         self._busy: set[Key] = set()
         self._blocked: set[Key] = set()  # claims that any change in the cluster might let through
-        self._born_selected: set[str] = set()  # claims whose selected-node is their maker's word
         metrics.CLAIMS_BLOCKED.set_function(lambda: len(self._blocked))
         view = self._view
         view.claims.on_change(self._claim_changed)
-        view.claims.on_arrival(self._claim_created)
         view.pods.on_change(self._pod_changed)
         view.nodes.on_change(self._node_changed)
         view.classes.on_object(lambda _: self._consider_all())
@@ -56,16 +54,10 @@ class Placement:
         if memory and memory.proposal and nodes == [memory.proposal.node]:
             memory.proposal.acknowledged = True
 
-    def _claim_created(self, claim: Claim) -> None:
-        if claim.selected_node:
-            self._born_selected.add(claim.uid)
-
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         claim = new or old
         assert claim
         pods = self._view.pods_by_claim[claim.key]
-        if not (new and new.selected_node and new.wants_volume):
-            self._born_selected.discard(claim.uid)
         if claim.prime_for:
             heir = claim.uid if new and is_waiting(self._view, new) else None
             self._planner.ledger.reassign(claim.prime_for, heir)
@@ -167,8 +159,7 @@ class Placement:
         if claim is None or not is_waiting(view, claim):
             return None
         pods = view.pods_by_claim[key]
-        unscheduled = names.PROPOSAL in claim.annotations or claim.uid in self._born_selected
-        if not pods and claim.selected_node and not unscheduled:
+        if not pods and claim.selected_node and names.PROPOSAL not in claim.annotations:
             # The scheduler has seen a pod that our cache may not have yet.
             listed, _ = await self._kube.list(
                 Pod, Selector(fields=PENDING_PODS, namespace=key.namespace)
