@@ -6,8 +6,8 @@ import json
 import pytest
 
 from moorage.api import names
-from moorage.controller.caches import MoorageView
-from moorage.controller.placement.claim_group import gather, target_of
+from moorage.controller.caches import Caches
+from moorage.controller.placement.claim_group import build_group, target_of
 from moorage.controller.placement.extender import Extender
 from moorage.controller.placement.planner import Planner
 from moorage.controller.placement.stranding import stranding
@@ -55,7 +55,7 @@ def pod_spec(objects):
 
 
 def plan(*objects):
-    """A planner, and the party of a pod that has all of these claims but the prime ones."""
+    """A planner, and the group of a pod that has all of these claims but the prime ones."""
     pod = make(Pod, spec=pod_spec(objects))
     zone = [{"matchLabelExpressions": [{"key": "name", "values": ["exact"]}]}]
     known = [pod, *objects, storage_class("own", names.DRIVER)]
@@ -67,10 +67,10 @@ def plan(*objects):
         pool |= {"name": "default", "type": "file", "healthy": True}
         known += [make(Node, node, {"labels": {"name": node}})]
         known += [make(NodeStorage, node, status={"pools": [pool]})]
-    view = MoorageView(Listing(known))
-    for informer in view.informers:
+    caches = Caches(Listing(known))
+    for informer in caches.informers:
         asyncio.run(informer.fill())
-    return Planner(view), gather(view, pod, pod.claim_keys())
+    return Planner(caches), build_group(caches, pod, pod.claim_keys())
 
 
 def nodes_for(*objects):
@@ -153,8 +153,8 @@ def test_a_populated_claim_can_be_steered_until_its_prime_claim_selects_a_node()
 def test_an_immediate_prime_claim_goes_where_the_rest_of_the_pod_fits():
     prime = claim("prime-uid-filled", "prompt")
     planner, _ = plan(claim("a"), claim("filled", "prompt", **POPULATED), prime)
-    group = gather(planner.view, None, [prime.key])
-    group.target = target_of(planner.view, group)
+    group = build_group(planner.caches, None, [prime.key])
+    group.target = target_of(planner.caches, group)
     assert set(planner.candidates(group, {})) == {"exact", "large"}
 
 

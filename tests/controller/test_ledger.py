@@ -123,7 +123,7 @@ class Cluster(RuleBasedStateMachine):
         while self.claim_events:
             self.see_a_claim()
         for node, name in itertools.product(NODES, POOLS):
-            room = self.ledger.room(node, self.ledger.pool(node, name))
+            room = self.ledger.capacity(node, self.ledger.pool(node, name))
             assert room.free == TOTAL - self.promised(node, name)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.controller.placement.planner import scheduler_objection
+from moorage.controller.placement.planner import scheduler_unfit_reason
 from moorage.controller.placement.preemption import requests
 from moorage.controller.placement.steering import Answer, Memory, Proposal
 from moorage.kube.core import Node, Pod
@@ -128,4 +128,4 @@ TAINTED = {"taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]}
 )
 def test_cordons_taints_and_affinity_rule_a_node_out_before_it_is_proposed(pod, node, allowed):
     labelled = make(Node, "a", {"labels": {"disks": "4"}}, spec=node)
-    assert (scheduler_objection(make(Pod, spec=pod), labelled) is None) == allowed
+    assert (scheduler_unfit_reason(make(Pod, spec=pod), labelled) is None) == allowed

@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.api import names
 from moorage.api.names import name_in, pool_in
-from moorage.controller.caches import MoorageView
+from moorage.controller.caches import Caches
 from moorage.kube.client import ApiError, Kube, Selector
 from moorage.kube.core import Lease
 from moorage.kube.node_storage import PoolReport
@@ -33,7 +33,7 @@ class Home(NamedTuple):
     report: PoolReport | None  # None unless the node reports that it has it
 
 
-class ClusterState(MoorageView):
+class ClusterState(Caches):
     def __init__(self, kube: Kube) -> None:
         super().__init__(kube)
         self.kube = kube

@@ -5,8 +5,8 @@ import msgspec
 from moorage.admin import listing, volume_locations
 from moorage.admin.cluster_state import ClusterState, Row
 from moorage.api import names
-from moorage.controller.placement.claim_group import ClaimGroup, gather, target_of
-from moorage.controller.placement.planner import Planner, scheduler_objection
+from moorage.controller.placement.claim_group import ClaimGroup, build_group, target_of
+from moorage.controller.placement.planner import Planner, scheduler_unfit_reason
 from moorage.controller.placement.stranding import stranding
 from moorage.kube import admission
 from moorage.kube.client import Selector
@@ -171,7 +171,7 @@ async def _pending(cluster: ClusterState, claim: Claim) -> Explanation:
         )
     pods = [pod for pod in cluster.pods_by_claim[claim.key] if not pod.deleting]
     pod = min(pods, key=lambda one: one.name, default=None)
-    group = gather(cluster, pod, pod.claim_keys() if pod else [claim.key])
+    group = build_group(cluster, pod, pod.claim_keys() if pod else [claim.key])
     for refused, error in group.refusals:
         which = "It" if refused.uid == claim.uid else f"Its pod's claim {refused.name}"
         return Explanation(f"{which} can't be made as it stands.", str(error))
@@ -219,9 +219,9 @@ async def _despite_room(cluster: ClusterState, group: ClaimGroup) -> Explanation
 
 def _verdict(planner: Planner, group: ClaimGroup, node: Node) -> Verdict:
     ledger, name = planner.ledger, node.name
-    if reason := planner.volume_objection(group, node):
+    if reason := planner.volume_unfit_reason(group, node):
         fix = "Use a node that the class, the source and the pod's other volumes all allow."
-    elif reason := scheduler_objection(group.pod, node):
+    elif reason := scheduler_unfit_reason(group.pod, node):
         fix = "Change the pod's spec, or the node's labels or taints."
         fix = f"Run `kubectl uncordon {name}`." if node.spec.unschedulable else fix
     elif reason := planner.shortfall(group, name):

@@ -14,7 +14,9 @@ from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 PENDING_PODS = "status.phase=Pending"
 
 
-class View:
+class SnapshotCaches:
+    """The caches that routing and binding one driver's snapshots need."""
+
     def __init__(self, kube: Kube, driver: str) -> None:
         self.driver = driver
         self.claims = Informer(kube, Claim)
@@ -39,8 +41,8 @@ class View:
         return self.volumes.named(claim.spec.volume_name) if claim else None
 
 
-class MoorageView(View):
-    """What placing Moorage's own claims needs besides."""
+class Caches(SnapshotCaches):
+    """All of the controller's caches: those for snapshots, and those for placement."""
 
     def __init__(self, kube: Kube) -> None:
         super().__init__(kube, names.DRIVER)

@@ -4,10 +4,10 @@ from typing import Any
 
 from moorage.api import names
 from moorage.controller import node_gc
-from moorage.controller.caches import MoorageView, View
+from moorage.controller.caches import Caches, SnapshotCaches
 from moorage.controller.placement.extender import Extender
 from moorage.controller.placement.planner import Planner
-from moorage.controller.placement.reconciler import Placement
+from moorage.controller.placement.reconciler import PlacementReconciler
 from moorage.controller.routing import Router
 from moorage.controller.snapshots.binder import Binder
 from moorage.controller.snapshots.content_routing import ContentRouter
@@ -34,45 +34,50 @@ class Controller:
 
     async def stand_by(self) -> None:
         """Write nothing, but keep a ledger, since the scheduler may ask either replica."""
-        view = self._view()
+        caches = self._caches()
 
         async def answer() -> None:
-            await self._serve(Planner(view) if isinstance(view, MoorageView) else None, [])
+            await self._serve(Planner(caches) if isinstance(caches, Caches) else None, [])
 
-        await run_when_synced(view.informers, answer)
+        await run_when_synced(caches.informers, answer)
 
     async def lead(self) -> None:
-        kube, view = self._kube, self._view()
+        kube, caches = self._kube, self._caches()
         events = Recorder(kube, "moorage-controller")
         capacities = node_gc.capacity_informer(kube)
         classes = Informer(kube, SnapshotClass, optional=True)
-        own = isinstance(view, MoorageView)
+        own = isinstance(caches, Caches)
 
         async def reconcile() -> None:
-            queues: list[WorkQueue[Any]] = [ContentRouter(kube, view).queue]
+            queues: list[WorkQueue[Any]] = [ContentRouter(kube, caches).queue]
             if self._bind_snapshots:
-                binder = Binder(kube, events, view, classes)
+                binder = Binder(kube, events, caches, classes)
                 queues += [binder.queue, binder.guard.queue]
             planner = None
-            if isinstance(view, MoorageView):
-                planner, router = Planner(view), Router(kube, view)
-                placement = Placement(kube, events, planner)
+            if isinstance(caches, Caches):
+                planner, router = Planner(caches), Router(kube, caches)
+                placement = PlacementReconciler(kube, events, planner)
                 self._extender.on_filter = placement.scheduler_considers
                 queues += [placement.queue, router.claim_queue, router.volume_queue]
                 guard = Guard(
-                    kube, CLONE_FINALIZER, view.claims, view.claims, cloned_from, _taken_up
+                    kube,
+                    CLONE_FINALIZER,
+                    caches.claims,
+                    caches.claims,
+                    cloned_from,
+                    _is_provisioning,
                 )
                 queues.append(guard.queue)
-                queues.append(node_gc.Departures(kube, view, capacities).queue)
+                queues.append(node_gc.NodeCollector(kube, caches, capacities).queue)
             await self._serve(planner, queues)
 
-        informers = [*view.informers, classes, *([capacities] if own else [])]
+        informers = [*caches.informers, classes, *([capacities] if own else [])]
         with metrics.LEADER.track_inprogress():
             await run_together(events.run(), run_when_synced(informers, reconcile))
 
-    def _view(self) -> View:
+    def _caches(self) -> SnapshotCaches:
         own = self._driver == names.DRIVER
-        return MoorageView(self._kube) if own else View(self._kube, self._driver)
+        return Caches(self._kube) if own else SnapshotCaches(self._kube, self._driver)
 
     async def _serve(self, planner: Planner | None, queues: list[WorkQueue[Any]]) -> None:
         self._extender.planner, self.ready = planner, True
@@ -84,6 +89,6 @@ class Controller:
             metrics.CLAIMS_BLOCKED.set_function(lambda: 0)
 
 
-def _taken_up(clone: Claim) -> bool:
-    """A clone that no pod wants yet may wait for ever, so it doesn't hold its source."""
+def _is_provisioning(clone: Claim) -> bool:
+    """Whether the clone has begun. One that no pod wants may wait for ever, so holds no source."""
     return clone.provisioner == names.DRIVER

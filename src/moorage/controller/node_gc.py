@@ -3,7 +3,7 @@
 import re
 
 from moorage.api import names
-from moorage.controller.caches import MoorageView
+from moorage.controller.caches import Caches
 from moorage.kube.client import Kube, Selector
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Object
@@ -21,25 +21,25 @@ def capacity_informer(kube: Kube) -> Informer[Capacity]:
     return Informer(kube, Capacity, Selector(labels=labels, namespace=kube.namespace))
 
 
-class Departures:
-    def __init__(self, kube: Kube, view: MoorageView, capacities: Informer[Capacity]) -> None:
+class NodeCollector:
+    def __init__(self, kube: Kube, caches: Caches, capacities: Informer[Capacity]) -> None:
         self.queue = WorkQueue("departures", self._reconcile)
-        self._kube, self._view = kube, view
+        self._kube, self._caches = kube, caches
         self._capacities = capacities.index(_node_labels)
-        self._reports = view.reports.index(lambda report: [names.node_label(report.name)])
+        self._reports = caches.reports.index(lambda report: [names.node_label(report.name)])
         capacities.on_object(lambda capacity: list(map(self._consider, _node_labels(capacity))))
-        view.reports.on_object(self._consider_named)
-        view.nodes.on_object(self._consider_named)
+        caches.reports.on_object(self._consider_named)
+        caches.nodes.on_object(self._consider_named)
 
     def _consider_named(self, named: Object) -> None:
         self._consider(names.node_label(named.name))
 
     def _consider(self, label: str) -> None:
-        if not self._view.nodes_by_label[label]:
+        if not self._caches.nodes_by_label[label]:
             self.queue.add_after(label, _GRACE_SECONDS)
 
     async def _reconcile(self, label: str) -> None:
-        if not self._view.nodes_by_label[label]:
+        if not self._caches.nodes_by_label[label]:
             for left in (*self._capacities[label], *self._reports[label]):
                 await self._kube.delete(left)
 

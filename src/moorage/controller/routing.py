@@ -1,7 +1,7 @@
 """Keeps the label that routes each PV and claim to its node, and takes it off any other claim."""
 
 from moorage.api import names
-from moorage.controller.caches import MoorageView
+from moorage.controller.caches import Caches
 from moorage.kube import admission
 from moorage.kube.client import Kube
 from moorage.kube.objects import Key
@@ -10,20 +10,22 @@ from moorage.kube.storage import Claim, PersistentVolume
 
 
 class Router:
-    def __init__(self, kube: Kube, view: MoorageView) -> None:
+    def __init__(self, kube: Kube, caches: Caches) -> None:
         self.volume_queue = WorkQueue("volume-routing", self._route_volume)
         self.claim_queue = WorkQueue("claim-routing", self._route_claim)
-        self._kube, self._view = kube, view
-        self._homeless: set[Key] = set()
-        view.volumes.on_object(self._consider_volume)
-        view.claims.on_object(self._consider_claim)
-        for informer in (view.nodes, view.reports):
-            informer.on_change(lambda old, new: list(map(self.volume_queue.add, self._homeless)))
+        self._kube, self._caches = kube, caches
+        self._unroutable: set[Key] = set()
+        caches.volumes.on_object(self._consider_volume)
+        caches.claims.on_object(self._consider_claim)
+        for informer in (caches.nodes, caches.reports):
+            informer.on_change(lambda old, new: list(map(self.volume_queue.add, self._unroutable)))
 
     def _consider_volume(self, volume: PersistentVolume) -> None:
         if volume.spec.csi.driver == names.DRIVER:
             self.volume_queue.add(volume.key)
-        if (reference := volume.spec.claim_ref) and (claim := self._view.claims.get(reference.key)):
+        if (reference := volume.spec.claim_ref) and (
+            claim := self._caches.claims.get(reference.key)
+        ):
             self._consider_claim(claim)
 
     def _consider_claim(self, claim: Claim) -> None:
@@ -31,16 +33,16 @@ class Router:
             self.claim_queue.add(claim.key)
 
     async def _route_volume(self, key: Key) -> None:
-        self._homeless.discard(key)
-        if (volume := self._view.volumes.get(key)) is None:
+        self._unroutable.discard(key)
+        if (volume := self._caches.volumes.get(key)) is None:
             return
         if (label := self._volume_label(volume)) is None:
-            self._homeless.add(key)
+            self._unroutable.add(key)
         elif volume.labels.get(names.NODE_LABEL) != label:
             await self._kube.annotate(volume, {}, {names.NODE_LABEL: label})
 
     async def _route_claim(self, key: Key) -> None:
-        claim = self._view.claims.get(key)
+        claim = self._caches.claims.get(key)
         if claim and claim.labels.get(names.NODE_LABEL) != (label := self._claim_label(claim)):
             await self._kube.patch(claim, {"metadata": {"labels": {names.NODE_LABEL: label}}})
 
@@ -58,7 +60,7 @@ class Router:
             name = names.name_in(volume.spec.csi.volume_handle)
             labels = {
                 names.node_label(report.name)
-                for report in self._view.reports
+                for report in self._caches.reports
                 if any(name in pool.volumes for pool in report.status.pools)
             }
         return labels.pop() if len(labels) == 1 else None
@@ -67,7 +69,7 @@ class Router:
         if not claim.spec.volume_name:
             admitted = admission.of(claim)
             return names.node_label(admitted.node) if admitted else None
-        volume = self._view.volume_of(claim)
+        volume = self._caches.volume_of(claim)
         if volume is None:
             return claim.labels.get(names.NODE_LABEL)  # the PV may not be in the cache yet
         ours = volume.spec.csi.driver == names.DRIVER and volume.bound_to(claim)

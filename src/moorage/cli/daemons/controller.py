@@ -51,8 +51,8 @@ async def _run(options: argparse.Namespace) -> None:
         "POST /preempt": limited(extender.preempt),
     }
 
-    async def take_turns() -> None:
+    async def run_elections() -> None:
         while True:
             await election.run(controller.lead, controller.stand_by)
 
-    await run_together(http_server.serve(options.http_endpoint, routes), take_turns())
+    await run_together(http_server.serve(options.http_endpoint, routes), run_elections())

@@ -1,12 +1,12 @@
-"""A party is the claims that are placed together: a pod's, or one that no pod uses yet."""
+"""The claims that are placed together: a pod's, or one that no pod uses yet."""
 
 import contextlib
 from dataclasses import dataclass, field
 
 from moorage.api import names, parameters
 from moorage.api.capacity import MAX_VOLUME_BYTES
-from moorage.controller.caches import MoorageView
-from moorage.controller.placement.static_binding import Matches, bound_on
+from moorage.controller.caches import Caches
+from moorage.controller.placement.static_binding import MatchingVolumes, bound_on
 from moorage.kube import admission, sources
 from moorage.kube.admission import Need, RemoteSource
 from moorage.kube.core import Node, Pod
@@ -31,7 +31,7 @@ class PendingClaim:
 
 
 @dataclass(frozen=True)
-class Unbound:
+class UnboundClaim:
     """A claim that the scheduler will bind or select for somebody else. That can't be undone."""
 
     claim: Claim
@@ -42,18 +42,18 @@ class Unbound:
 class ClaimGroup:
     pod: Pod | None
     pending_claims: list[PendingClaim] = field(default_factory=list)
-    # The pod's other volumes, which tie it to some nodes or to one.
+    # The pod's other volumes, which restrict it to some nodes or to one.
     bound: dict[str, PersistentVolume] = field(default_factory=dict)  # by claim name
     pinned: dict[str, str] = field(default_factory=dict)  # claim name to node
     placed_by_others: set[str] = field(default_factory=set)  # those that Moorage didn't admit
-    # Its claims that are yet to tie it: by the scheduler's choice, or before the scheduler looks.
-    unbound: list[Unbound] = field(default_factory=list)
+    # Its claims that will restrict it once bound: by the scheduler, or before the scheduler looks.
+    unbound: list[UnboundClaim] = field(default_factory=list)
     awaited: list[str] = field(default_factory=list)
-    matches: list[Matches] = field(default_factory=list)
+    matches: list[MatchingVolumes] = field(default_factory=list)
     # Room that populators will take, by the UID of the prime claim or, until then, the pod's own.
     populated: dict[str, Need] = field(default_factory=dict)
     movable: list[Claim] = field(default_factory=list)  # selected, but no populator has begun there
-    # For a populator's prime claim, the party of the pod that is to use the volume.
+    # For a populator's prime claim, the group of the pod that is to use the volume.
     target: "ClaimGroup | None" = None
     refusals: list[tuple[Claim, MoorageError]] = field(default_factory=list)
     # A claim of the pod is yet to be created, or its node has yet to settle an earlier admission.
@@ -75,7 +75,7 @@ class ClaimGroup:
         static = bound_on(node, self.matches)
         return {uid: need for uid, need in self.needs.items() if uid not in static}
 
-    def ties_against(self, node: Node) -> dict[str, str]:
+    def affinity_conflicts(self, node: Node) -> dict[str, str]:
         """The pod's claims that keep it off the node, by name, each with the reason."""
         return {
             claim: f"the pod's volume {volume.name} is elsewhere"
@@ -88,12 +88,14 @@ class ClaimGroup:
         }
 
     def sources_on(self, node: str) -> int:
-        """How many of the claims would rather be on the node, because their source is."""
-        drawn = (pending.source for pending in self.pending_claims if pending.restore != "anywhere")
-        return sum(source.node == node for source in drawn if source)
+        """The number of claims that prefer the node, because their data source is there."""
+        preferred = (
+            pending.source for pending in self.pending_claims if pending.restore != "anywhere"
+        )
+        return sum(source.node == node for source in preferred if source)
 
-    def objection(self, node: Node) -> str | None:
-        """Why these volumes can't be on the node, space aside."""
+    def topology_unfit_reason(self, node: Node) -> str | None:
+        """The reason why topology rules the node out for these volumes, if it does."""
         labels = {**node.labels, names.NODE_LABEL: names.node_label(node.name)}
         static = bound_on(node, self.matches)
         for pending in self.pending_claims:
@@ -107,7 +109,7 @@ class ClaimGroup:
                 and pending.restore == "source-only"
             ):
                 return f"the source of {pending.claim.name} is on {pending.source.node}"
-        for reason in self.ties_against(node).values():
+        for reason in self.affinity_conflicts(node).values():
             return reason
         for other in self.unbound:
             if other.claim.uid in static:
@@ -119,75 +121,75 @@ class ClaimGroup:
         return None
 
 
-def is_waiting(view: MoorageView, claim: Claim) -> bool:
-    return claim.wants_volume and view.class_of(claim) is not None and not admission.of(claim)
+def is_waiting(caches: Caches, claim: Claim) -> bool:
+    return claim.wants_volume and caches.class_of(claim) is not None and not admission.of(claim)
 
 
-def gather(view: MoorageView, pod: Pod | None, keys: list[Key]) -> ClaimGroup:
+def build_group(caches: Caches, pod: Pod | None, keys: list[Key]) -> ClaimGroup:
     group = ClaimGroup(pod)
-    claims = [claim for key in keys if (claim := view.claims.get(key))]
+    claims = [claim for key in keys if (claim := caches.claims.get(key))]
     group.missing = len(claims) < len(keys)
-    waiting = {claim.uid for claim in claims if is_waiting(view, claim)}
+    waiting = {claim.uid for claim in claims if is_waiting(caches, claim)}
     for claim in claims:
         admitted = admission.of(claim)
         try:
-            if volume := view.volume_of(claim) or _prebound(view, claim):
+            if volume := caches.volume_of(claim) or _prebound(caches, claim):
                 group.bound[claim.name] = volume
                 if not admitted:
                     group.placed_by_others.add(claim.name)
             elif claim.uid in waiting:
-                _add_own(view, group, claim, len(waiting))
+                _add_own(caches, group, claim, len(waiting))
             elif admitted:
                 group.pinned[claim.name] = admitted.node
                 group.unsettled |= any(member.uid in waiting for member in admitted.others)
             elif claim.wants_volume:
-                _add_other(view, group, claim)
+                _add_other(caches, group, claim)
         except MoorageError as error:
             if claim.uid in waiting:
                 group.refusals.append((claim, error))
     return group
 
 
-def target_of(view: MoorageView, group: ClaimGroup) -> ClaimGroup | None:
-    """The party of the pod for which a populator fills one of this party's claims."""
+def target_of(caches: Caches, group: ClaimGroup) -> ClaimGroup | None:
+    """The group of the pod for which a populator fills one of this group's claims."""
     for prime in group.claims:
-        for claim in view.populated[prime.prime_for]:
-            for pod in view.pods_by_claim[claim.key]:
-                return gather(view, pod, pod.claim_keys())
+        for claim in caches.populated[prime.prime_for]:
+            for pod in caches.pods_by_claim[claim.key]:
+                return build_group(caches, pod, pod.claim_keys())
     return None
 
 
-def _prebound(view: MoorageView, claim: Claim) -> PersistentVolume | None:
-    return view.prebound(claim) if claim.wants_volume and not admission.of(claim) else None
+def _prebound(caches: Caches, claim: Claim) -> PersistentVolume | None:
+    return caches.prebound(claim) if claim.wants_volume and not admission.of(claim) else None
 
 
-def _matches(view: MoorageView, group: ClaimGroup, claim: Claim) -> Matches:
+def _matches(caches: Caches, group: ClaimGroup, claim: Claim) -> MatchingVolumes:
     """The PVs that a scheduler could bind the claim to. A pod with a nodeName has no scheduler."""
-    storage_class = view.classes.named(claim.class_name)
+    storage_class = caches.classes.named(claim.class_name)
     scheduled = group.pod and not group.pod.spec.node_name
     delayed = scheduled and storage_class and not storage_class.immediate
-    return Matches(claim, view.available[claim.class_name] if delayed else ())
+    return MatchingVolumes(claim, caches.available[claim.class_name] if delayed else ())
 
 
-def _add_own(view: MoorageView, group: ClaimGroup, claim: Claim, group_size: int) -> None:
-    if matches := _matches(view, group, claim):
+def _add_own(caches: Caches, group: ClaimGroup, claim: Claim, group_size: int) -> None:
+    if matches := _matches(caches, group, claim):
         group.matches.append(matches)
     try:
-        group.pending_claims.append(_pending(view, claim, group_size))
+        group.pending_claims.append(_pending(caches, claim, group_size))
     except MoorageError:
         if not matches or claim.selected_node is not None:
             raise
-        group.unbound.append(Unbound(claim, None))
+        group.unbound.append(UnboundClaim(claim, None))
 
 
-def _add_other(view: MoorageView, group: ClaimGroup, claim: Claim) -> None:
+def _add_other(caches: Caches, group: ClaimGroup, claim: Claim) -> None:
     """Count a claim that waits for a static PV, another driver or a populator."""
-    storage_class = view.classes.named(claim.class_name)
+    storage_class = caches.classes.named(claim.class_name)
     node = claim.selected_node
-    if storage_class and storage_class.provisioner == view.driver:
-        prime = next(iter(view.primes[claim.uid]), None)
+    if storage_class and storage_class.provisioner == caches.driver:
+        prime = next(iter(caches.primes[claim.uid]), None)
         with contextlib.suppress(Invalid):  # its prime claim is told of a wrong class
-            group.populated |= _populated(view, claim, prime, storage_class)
+            group.populated |= _populated(caches, claim, prime, storage_class)
         # A populator never moves its prime claim, so that one decides.
         node = (prime.selected_node or node) if prime else None
         if claim.selected_node not in (None, node):
@@ -198,36 +200,36 @@ def _add_other(view: MoorageView, group: ClaimGroup, claim: Claim) -> None:
     elif storage_class is None or storage_class.immediate:
         group.awaited.append(claim.name)
     elif group.pod and not group.pod.spec.node_name:
-        if matches := _matches(view, group, claim):
+        if matches := _matches(caches, group, claim):
             group.matches.append(matches)
         static_only = storage_class.provisioner == NO_PROVISIONER
-        group.unbound.append(Unbound(claim, None if static_only else storage_class))
+        group.unbound.append(UnboundClaim(claim, None if static_only else storage_class))
 
 
 def _populated(
-    view: MoorageView, claim: Claim, prime: Claim | None, storage_class: StorageClass
+    caches: Caches, claim: Claim, prime: Claim | None, storage_class: StorageClass
 ) -> dict[str, Need]:
     """The room that the claim's populator will take, unless the ledger has it already."""
     chosen = parameters.parse(storage_class.parameters)
     if prime:
-        return {prime.uid: _need(prime, chosen)} if is_waiting(view, prime) else {}
+        return {prime.uid: _need(prime, chosen)} if is_waiting(caches, prime) else {}
     return {claim.uid: _need(claim, chosen)}
 
 
-def _need(claim: Claim, chosen: parameters.Parameters, least: int = 0) -> Need:
+def _need(claim: Claim, chosen: parameters.Parameters, min_size: int = 0) -> Need:
     filesystem = None if claim.block else chosen.filesystem
-    return Need(chosen.pool, max(claim.requested_bytes, least), filesystem)
+    return Need(chosen.pool, max(claim.requested_bytes, min_size), filesystem)
 
 
-def _pending(view: MoorageView, claim: Claim, group_size: int) -> PendingClaim:
-    storage_class = view.class_of(claim)
+def _pending(caches: Caches, claim: Claim, group_size: int) -> PendingClaim:
+    storage_class = caches.class_of(claim)
     assert storage_class
     try:
         chosen = parameters.parse(storage_class.parameters)
     except Invalid as error:
         raise Invalid(f"Class {storage_class.name} is wrong. {error}") from None
     _check(claim)
-    for volume in (*view.reserved[claim.key], *view.reserved[claim.uid]):
+    for volume in (*caches.reserved[claim.key], *caches.reserved[claim.uid]):
         raise WrongState(
             f"No empty volume is made, because the PV {volume.name} is reserved for this claim. "
             "If they don't bind, match their size, access modes and volume mode, or delete the PV."
@@ -236,11 +238,11 @@ def _pending(view: MoorageView, claim: Claim, group_size: int) -> PendingClaim:
         raise OutOfRange(f"A pod may have {MAX_CLAIMS_PER_POD} new claims, not {group_size}.")
     if claim.source is None:
         return PendingClaim(claim, storage_class, _need(claim, chosen))
-    source = _source(view, claim)
+    source = _source(caches, claim)
     label = source.holder.labels.get(names.NODE_LABEL)
     if label is None:
         raise WrongState(f"No node is known to have the data of {source.holder.name}.")
-    holder = next((node.name for node in view.nodes_by_label[label]), label)
+    holder = next((node.name for node in caches.nodes_by_label[label]), label)
     where = RemoteSource(holder, source.handle, snapshot=isinstance(source.holder, Content))
     return PendingClaim(
         claim, storage_class, _need(claim, chosen, source.size), where, chosen.restore
@@ -261,12 +263,12 @@ def _check(claim: Claim) -> None:
         )
 
 
-def _source(view: MoorageView, claim: Claim) -> sources.Source:
+def _source(caches: Caches, claim: Claim) -> sources.Source:
     key = claim.sibling(sources.source_name(claim))
     if claim.source and claim.source.is_claim:
-        origin = view.claims.get(key)
-        return sources.of_clone(claim, origin, view.volume_of(origin), view.driver)
-    snapshot = view.snapshots.get(key)
+        origin = caches.claims.get(key)
+        return sources.of_clone(claim, origin, caches.volume_of(origin), caches.driver)
+    snapshot = caches.snapshots.get(key)
     bound = snapshot.status.bound_volume_snapshot_content_name if snapshot else ""
-    content = view.contents.named(bound)
-    return sources.of_restore(claim, snapshot, content, view.driver)
+    content = caches.contents.named(bound)
+    return sources.of_restore(claim, snapshot, content, caches.driver)

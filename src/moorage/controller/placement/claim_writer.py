@@ -15,13 +15,13 @@ from moorage.kube.timestamps import timestamp
 
 
 class ClaimWriter:
-    """Each method returns once the cache shows what it wrote."""
+    """The writes to a group's claims. Each returns once the cache shows it."""
 
     def __init__(self, kube: Kube, planner: Planner) -> None:
         self._kube, self._planner = kube, planner
-        self._ledger, self._claims = planner.ledger, planner.view.claims
+        self._ledger, self._claims = planner.ledger, planner.caches.claims
 
-    def hold_room(self, group: ClaimGroup, node: str | None) -> None:
+    def assume(self, group: ClaimGroup, node: str | None) -> None:
         held = self._planner.needs(group, node) if node else {}
         for uid, need in group.needs.items():
             self._ledger.assume(uid, Charge(node, need) if node and uid in held else None)
@@ -35,26 +35,26 @@ class ClaimWriter:
             others = tuple(member for member in members if member.uid != claim.uid)
             remote = pending.source if pending.source and pending.source.node != node else None
             admitted = Admission(admission.FORMAT, claim.uid, node, pending.need, others, remote)
-            notes = {
+            annotations = {
                 names.SELECTED_NODE: node,
                 names.PROPOSAL: None,
                 names.NUDGE: None,
                 names.ADMISSION: admitted.encode(),
             }
-            await self._write(claim, notes, label)
+            await self._write(claim, annotations, label)
 
-        # Before the first await, so that no other party can be promised the same room.
-        self.hold_room(group, node)
+        # Before the first await, so that no other group can be promised the same room.
+        self.assume(group, node)
         try:
             outcomes = await asyncio.gather(
                 *map(write, group.pending_claims), return_exceptions=True
             )
         finally:
             # A populator's room stays held until its prime claim is admitted.
-            self.hold_room(ClaimGroup(group.pod, group.pending_claims), None)
+            self.assume(ClaimGroup(group.pod, group.pending_claims), None)
         for outcome in outcomes:
             if outcome:
-                self.hold_room(group, None)
+                self.assume(group, None)
                 raise outcome
 
     async def propose(self, group: ClaimGroup, node: str) -> None:
@@ -63,14 +63,14 @@ class ClaimWriter:
         # A claim that selects a node is given no existing PV, so take one that would get none.
         new = self._planner.needs(group, node)
         first, *others = sorted(group.claims, key=lambda claim: claim.uid not in new)
-        self.hold_room(group, node)
+        self.assume(group, node)
         # The mark tells a later leader that this selected-node is not the scheduler's word.
         await self._write(first, {names.SELECTED_NODE: node, names.PROPOSAL: group.pod.uid}, {})
         await self._clear([*group.movable, *others])
 
     async def release(self, group: ClaimGroup) -> None:
         """Leave the choice to the scheduler again."""
-        self.hold_room(group, None)
+        self.assume(group, None)
         await self._clear([*group.movable, *group.claims[::-1]])
 
     async def nudge(self, group: ClaimGroup) -> None:
@@ -84,6 +84,6 @@ class ClaimWriter:
                 await self._write(claim, cleared, {})
 
     async def _write(
-        self, claim: Claim, notes: Mapping[str, str | None], labels: Mapping[str, str]
+        self, claim: Claim, annotations: Mapping[str, str | None], labels: Mapping[str, str]
     ) -> None:
-        await self._claims.catch_up(await self._kube.annotate(claim, notes, labels))
+        await self._claims.catch_up(await self._kube.annotate(claim, annotations, labels))

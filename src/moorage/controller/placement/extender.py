@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from moorage.controller.placement.claim_group import ClaimGroup, gather
+from moorage.controller.placement.claim_group import ClaimGroup, build_group
 from moorage.controller.placement.planner import Planner
 from moorage.kube.core import Pod
 from moorage.kube.objects import Object
@@ -27,7 +27,7 @@ class _NodeList(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-class _Question(msgspec.Struct, rename="pascal"):
+class _ExtenderArgs(msgspec.Struct, rename="pascal"):
     pod: Pod
     node_names: list[str] | None = None
     nodes: _NodeList | None = None
@@ -45,7 +45,7 @@ class _Victims(msgspec.Struct, rename="pascal"):
     violations: int = msgspec.field(name="NumPDBViolations", default=0)
 
 
-class _Preemption(msgspec.Struct, rename="pascal"):
+class _PreemptionArgs(msgspec.Struct, rename="pascal"):
     """The nodes where evictions would make room. Victims come as UIDs, or as whole pods."""
 
     pod: Pod
@@ -71,7 +71,7 @@ class _InFlight(NamedTuple):
 
 
 class Extender:
-    """Without a planner, as while the caches fill, it has no opinion."""
+    """The handlers of the scheduler's calls. They pass every node while there is no planner."""
 
     def __init__(self, policy: str) -> None:
         self.planner: Planner | None = None
@@ -80,22 +80,22 @@ class Extender:
         self._in_flight: dict[str, _InFlight] = {}
 
     async def filter(self, body: bytes) -> Reply:
-        question = _parse(body, _Question)
-        names = question.names()
-        failed = await self._objections(self.planner, question.pod, names) if self.planner else {}
+        request = _parse(body, _ExtenderArgs)
+        names = request.names()
+        failed = await self._filter_nodes(self.planner, request.pod, names) if self.planner else {}
         answer: dict[str, Any] = {"FailedAndUnresolvableNodes": failed}
-        if question.node_names is not None:
+        if request.node_names is not None:
             answer["NodeNames"] = [name for name in names if name not in failed]
         else:
-            whole = question.whole_nodes()
+            whole = request.whole_nodes()
             answer["Nodes"] = {
                 "items": [node for name, node in whole.items() if name not in failed]
             }
         return _reply(answer)
 
     async def prioritize(self, body: bytes) -> Reply:
-        question, planner = _parse(body, _Question), self.planner
-        group = _group(planner, question.pod) if planner else ClaimGroup(None)
+        request, planner = _parse(body, _ExtenderArgs), self.planner
+        group = _group(planner, request.pod) if planner else ClaimGroup(None)
 
         def score(node: str) -> int:
             if planner is None:
@@ -105,17 +105,19 @@ class Extender:
                 return 0
             return round(_BEST_SCORE * (free if self._policy == "spread" else total - free) / total)
 
-        return _reply([{"Host": node, "Score": score(node)} for node in question.names()])
+        return _reply([{"Host": node, "Score": score(node)} for node in request.names()])
 
     async def preempt(self, body: bytes) -> Reply:
         """The nodes where evictions are of use. The scheduler doesn't ask `filter` about them."""
-        question, planner = _parse(body, _Preemption), self.planner
-        victims = question.victims()
-        failed = _verdicts(planner, _group(planner, question.pod), list(victims)) if planner else {}
+        request, planner = _parse(body, _PreemptionArgs), self.planner
+        victims = request.victims()
+        failed = (
+            _failed_nodes(planner, _group(planner, request.pod), list(victims)) if planner else {}
+        )
         kept = {node: pods for node, pods in victims.items() if node not in failed}
         return _reply({"NodeNameToMetaVictims": kept})
 
-    async def _objections(self, planner: Planner, pod: Pod, nodes: list[str]) -> dict[str, str]:
+    async def _filter_nodes(self, planner: Planner, pod: Pod, nodes: list[str]) -> dict[str, str]:
         self._in_flight.pop(pod.uid, None)
         if self.on_filter:
             self.on_filter(pod.uid, nodes)
@@ -123,8 +125,8 @@ class Extender:
             deadline = time.monotonic() + _IN_FLIGHT_SECONDS
             while True:
                 group = _group(planner, pod)
-                verdicts = _verdicts(planner, group, nodes)
-                passed = frozenset(nodes).difference(verdicts)
+                failed = _failed_nodes(planner, group, nodes)
+                passed = frozenset(nodes).difference(failed)
                 if not group.needs and not group.missing:
                     break
                 unsure = group.missing or self._contested(planner, group, passed)
@@ -133,7 +135,7 @@ class Extender:
                 await wait_for_event(changed, 0.1)
         if passed and group.needs:
             self._in_flight[pod.uid] = _InFlight(pod, passed, time.monotonic() + _IN_FLIGHT_SECONDS)
-        return {node: f"Moorage: {why}" for node, why in verdicts.items()}
+        return {node: f"Moorage: {why}" for node, why in failed.items()}
 
     def _contested(self, planner: Planner, group: ClaimGroup, nodes: frozenset[str]) -> bool:
         """Whether pods just ahead of this one may be taking room that it needs.
@@ -153,23 +155,23 @@ class Extender:
         return False
 
 
-def _verdicts(planner: Planner, group: ClaimGroup, nodes: list[str]) -> dict[str, str]:
-    """The nodes that won't do, each with the reason."""
+def _failed_nodes(planner: Planner, group: ClaimGroup, nodes: list[str]) -> dict[str, str]:
+    """The nodes that don't fit, each with the reason."""
     if group.refusals and group.unbound:
-        # The sum is unknown, and the scheduler's choice would tie the pod for good.
+        # The sum is unknown, and the scheduler's choice would pin the pod for good.
         claim, error = group.refusals[0]
         return dict.fromkeys(nodes, f"{claim.name} can't be made yet. {error}")
     if not group.needs:
         return {}
-    verdicts = {node: why for node in nodes if (why := planner.objection(group, node))}
-    passed = [node for node in nodes if node not in verdicts]
+    failed = {node: why for node in nodes if (why := planner.unfit_reason(group, node))}
+    passed = [node for node in nodes if node not in failed]
     nearest = max(map(group.sources_on, passed), default=0)
     farther = [node for node in passed if group.sources_on(node) < nearest]
-    return verdicts | dict.fromkeys(farther, "another node has the data source")
+    return failed | dict.fromkeys(farther, "another node has the data source")
 
 
 def _group(planner: Planner, pod: Pod) -> ClaimGroup:
-    return gather(planner.view, pod, pod.claim_keys())
+    return build_group(planner.caches, pod, pod.claim_keys())
 
 
 def _parse(body: bytes, kind: type[_Arguments]) -> _Arguments:

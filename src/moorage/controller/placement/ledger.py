@@ -16,7 +16,7 @@ class Charge(NamedTuple):
 
 
 class Ledger:
-    """Charges are kept by claim UID, so a claim is charged once however often it is told."""
+    """The pools' reports and the charges to them. Those are by claim UID, so none counts twice."""
 
     def __init__(self) -> None:
         self._pools: dict[str, dict[str, PoolReport]] = {}
@@ -25,14 +25,14 @@ class Ledger:
         self._assumed: dict[str, Charge] = {}
         self._charged: defaultdict[str, set[str]] = defaultdict(set)  # UIDs by node
         # Those of them that the node's report doesn't show, worked out when they are first needed.
-        self._owed: dict[str, dict[str, Need]] = {}
+        self._unreported: dict[str, dict[str, Need]] = {}
 
     @property
     def nodes(self) -> list[str]:
         return list(self._pools)
 
     def report(self, node: str, pools: Iterable[PoolReport] | None) -> None:
-        self._owed.pop(node, None)
+        self._unreported.pop(node, None)
         if pools is None:
             self._pools.pop(node, None)
             self._on_disk.pop(node, None)
@@ -50,12 +50,12 @@ class Ledger:
         """Hold room for a decision that the API doesn't show yet, or give it up."""
         self._set(self._assumed, uid, charge)
 
-    def reassign(self, uid: str, heir: str | None) -> None:
+    def reassign(self, uid: str, successor: str | None) -> None:
         """Pass the room that is held for one claim on to another, or give it up."""
         if charge := self._assumed.get(uid):
             self.assume(uid, None)
-            if heir:
-                self.assume(heir, charge)
+            if successor:
+                self.assume(successor, charge)
 
     def pool(self, node: str, name: str) -> PoolReport | None:
         return self._pools.get(node, {}).get(name)
@@ -63,15 +63,15 @@ class Ledger:
     def holds(self, node: str, uid: str) -> bool:
         return volume_name(uid) in self._on_disk.get(node, ())
 
-    def room(self, node: str, pool: PoolReport, ignoring: Collection[str] = ()) -> PoolCapacity:
+    def capacity(self, node: str, pool: PoolReport, ignoring: Collection[str] = ()) -> PoolCapacity:
         room = pool.room
-        for uid, need in self._owed_by(node).items():
+        for uid, need in self._unreported_on(node).items():
             if need.pool == pool.name and uid not in ignoring:
                 room = room.after(need.size, need.filesystem)
         return room
 
     def shortfall(self, node: str, needs: Mapping[str, Need]) -> str | None:
-        """Why these claims, by UID, don't all fit the node. None if they do."""
+        """The reason why these claims, by UID, don't all fit the node. None if they do."""
         if node not in self._pools:
             return "no Moorage agent has reported its pools"
         for name in sorted({need.pool for need in needs.values()}):
@@ -81,7 +81,7 @@ class Ledger:
             if not pool.healthy:
                 return f"pool {name} is unhealthy ({pool.message})"
             mine = [n for uid, n in needs.items() if n.pool == name and not self.holds(node, uid)]
-            if problem := _shortfall(self.room(node, pool, ignoring=needs), mine):
+            if problem := _shortfall(self.capacity(node, pool, ignoring=needs), mine):
                 return f"pool {name} {problem}"
         return None
 
@@ -90,25 +90,25 @@ class Ledger:
         free = total = 0
         for name in {need.pool for need in needs.values()}:
             if pool := self.pool(node, name):
-                room = self.room(node, pool, ignoring=needs)
+                room = self.capacity(node, pool, ignoring=needs)
                 for need in needs.values():
                     if need.pool == name:
                         room = room.after(need.size, need.filesystem)
                 free, total = free + room.free, total + pool.total_bytes
         return free, total
 
-    def _owed_by(self, node: str) -> dict[str, Need]:
-        if node not in self._owed:
-            self._owed[node] = {
+    def _unreported_on(self, node: str) -> dict[str, Need]:
+        if node not in self._unreported:
+            self._unreported[node] = {
                 uid: (self._admitted.get(uid) or self._assumed[uid]).need
                 for uid in self._charged.get(node, ())
                 if not self.holds(node, uid)
             }
-        return self._owed[node]
+        return self._unreported[node]
 
     def _set(self, charges: dict[str, Charge], uid: str, charge: Charge | None) -> None:
         if before := self._admitted.get(uid) or self._assumed.get(uid):
-            self._owed.pop(before.node, None)
+            self._unreported.pop(before.node, None)
             self._charged[before.node].remove(uid)
             if not self._charged[before.node]:
                 del self._charged[before.node]
@@ -117,7 +117,7 @@ class Ledger:
         else:
             charges.pop(uid, None)
         if after := self._admitted.get(uid) or self._assumed.get(uid):
-            self._owed.pop(after.node, None)
+            self._unreported.pop(after.node, None)
             self._charged[after.node].add(uid)
 
 

@@ -1,9 +1,9 @@
-"""Which nodes can hold a party, best first, and why the others can't."""
+"""The nodes that can hold a claim group, best first, and the reasons why the others can't."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from moorage.controller.caches import MoorageView
+from moorage.controller.caches import Caches
 from moorage.controller.placement.claim_group import ClaimGroup
 from moorage.controller.placement.ledger import Charge, Ledger
 from moorage.kube import admission
@@ -18,8 +18,8 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _MAX_REASONS, _MAX_NODES_A_REASON = 4, 3
 
 
-def scheduler_objection(pod: Pod | None, node: Node) -> str | None:
-    """The plainest reasons why the scheduler would refuse. For the rest we ask the scheduler."""
+def scheduler_unfit_reason(pod: Pod | None, node: Node) -> str | None:
+    """The reason why the scheduler would refuse the node, if it is one of the plainest."""
     if pod and pod.spec.node_name:
         return None if pod.spec.node_name == node.name else "the pod's nodeName is another"
     for taint in (*([_CORDON] if node.spec.unschedulable else []), *node.spec.taints):
@@ -37,14 +37,14 @@ def scheduler_objection(pod: Pod | None, node: Node) -> str | None:
 
 
 class Planner:
-    """Keeps the ledger from the caches, so a new leader has it as soon as it has listed."""
+    """Read-only answers about nodes, from the caches and a ledger that follows them."""
 
-    def __init__(self, view: MoorageView) -> None:
-        self.view = view
+    def __init__(self, caches: Caches) -> None:
+        self.caches = caches
         self.ledger = Ledger()
         self.changes = Broadcast()
-        view.reports.on_change(self._report_changed)
-        view.claims.on_change(self._claim_changed)
+        caches.reports.on_change(self._report_changed)
+        caches.claims.on_change(self._claim_changed)
 
     def _report_changed(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
         if report := new or old:
@@ -56,15 +56,15 @@ class Planner:
             self.ledger.admit(claim.uid, _charge(new))
             self.changes.notify()
 
-    def objection(self, group: ClaimGroup, name: str) -> str | None:
-        """Why the volumes can't be made on a node that the pod can use."""
-        if (node := self.view.nodes.named(name)) is None:
+    def unfit_reason(self, group: ClaimGroup, name: str) -> str | None:
+        """The reason why the volumes can't be made on a node that the pod can use."""
+        if (node := self.caches.nodes.named(name)) is None:
             return "there is no such node"
-        return self.volume_objection(group, node) or self.shortfall(group, name)
+        return self.volume_unfit_reason(group, node) or self.shortfall(group, name)
 
     def needs(self, group: ClaimGroup, node: str) -> dict[str, Need]:
-        """What the party would take from the node's pools."""
-        return group.needs_on(self.view.nodes.named(node))
+        """The room that the group would take from the node's pools, by claim UID."""
+        return group.needs_on(self.caches.nodes.named(node))
 
     def shortfall(self, group: ClaimGroup, node: str) -> str | None:
         needs = self.needs(group, node)
@@ -72,23 +72,25 @@ class Planner:
 
     def has_wrong_choice(self, group: ClaimGroup) -> bool:
         """Whether the scheduler could choose a node that can't take the volumes."""
-        allowed = (node for node in self.view.nodes if not scheduler_objection(group.pod, node))
-        return any(self.objection(group, node.name) for node in allowed)
+        allowed = (
+            node for node in self.caches.nodes if not scheduler_unfit_reason(group.pod, node)
+        )
+        return any(self.unfit_reason(group, node.name) for node in allowed)
 
-    def is_tied_to(self, group: ClaimGroup, name: str) -> bool:
+    def is_pinned_to(self, group: ClaimGroup, name: str) -> bool:
         """Whether the pod's other claims leave it no node but this one."""
         return bool(group.bound or group.pinned) and all(
-            group.ties_against(node) for node in self.view.nodes if node.name != name
+            group.affinity_conflicts(node) for node in self.caches.nodes if node.name != name
         )
 
-    def volume_objection(self, group: ClaimGroup, node: Node) -> str | None:
-        """Why the volumes can't be on the node, space aside."""
-        if objection := group.objection(node):
-            return objection
+    def volume_unfit_reason(self, group: ClaimGroup, node: Node) -> str | None:
+        """The reason why the volumes can't be on the node, space aside."""
+        if reason := group.topology_unfit_reason(node):
+            return reason
         for pending in group.pending_claims:
             if pending.source and pending.source.node != node.name:
                 for end in (pending.source.node, node.name):
-                    report = self.view.reports.named(end)
+                    report = self.caches.reports.named(end)
                     if not report or not report.status.copies:
                         return (
                             f"the source of {pending.claim.name} is on {pending.source.node}, "
@@ -97,24 +99,28 @@ class Planner:
         return None
 
     def candidates(self, group: ClaimGroup, refused: Mapping[str, str]) -> Iterator[str]:
-        return (node.name for node in self.view.nodes if not self._verdict(group, node, refused))
+        return (
+            node.name
+            for node in self.caches.nodes
+            if not self._exclusion_reason(group, node, refused)
+        )
 
     def best(self, group: ClaimGroup, refused: Mapping[str, str]) -> str | None:
         return next(iter(self.ranked(group, refused)), None)
 
     def ranked(self, group: ClaimGroup, refused: Mapping[str, str]) -> list[str]:
-        """First one that has the volumes, as after etcd is restored; their sources; most room."""
+        """The candidates, ranked by having the volumes already, their sources, and most room."""
 
-        def merit(node: str) -> tuple[bool, int, int]:
+        def rank(node: str) -> tuple[bool, int, int]:
             needs = self.needs(group, node)
-            has_data = any(self.ledger.holds(node, uid) for uid in needs)
+            has_data = any(self.ledger.holds(node, uid) for uid in needs)  # etcd was restored
             return has_data, group.sources_on(node), self.ledger.free_after(node, needs)[0]
 
-        return sorted(sorted(self.candidates(group, refused)), key=merit, reverse=True)
+        return sorted(sorted(self.candidates(group, refused)), key=rank, reverse=True)
 
     def explain(self, group: ClaimGroup, refused: Mapping[str, str]) -> str:
-        """Why no node will do, starting with those that come closest."""
-        pools = {pool.name for report in self.view.reports for pool in report.status.pools}
+        """The message that says why no node fits, starting with those that come closest."""
+        pools = {pool.name for report in self.caches.reports for pool in report.status.pools}
         for pending in group.pending_claims:
             if pools and pending.need.pool not in pools:
                 return (
@@ -123,14 +129,14 @@ class Planner:
                 )
         needs, nodes_by_reason = group.needs, defaultdict(list)
         for node in sorted(
-            self.view.nodes,
+            self.caches.nodes,
             key=lambda n: (
-                bool(group.objection(n)),
+                bool(group.topology_unfit_reason(n)),
                 -self.ledger.free_after(n.name, needs)[0],
                 n.name,
             ),
         ):
-            nodes_by_reason[self._verdict(group, node, refused)].append(node.name)
+            nodes_by_reason[self._exclusion_reason(group, node, refused)].append(node.name)
         reasons = [f"{some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
         more = " And so on." if len(reasons) > _MAX_REASONS else ""
         populated = ["the pod's populated claims"] if group.populated else []
@@ -139,12 +145,14 @@ class Planner:
         together = " together" if len(needs) > 1 else ""
         return f"No node can take {claims}{together}. {' '.join(reasons[:_MAX_REASONS])}{more}"
 
-    def _verdict(self, group: ClaimGroup, node: Node, refused: Mapping[str, str]) -> str | None:
+    def _exclusion_reason(
+        self, group: ClaimGroup, node: Node, refused: Mapping[str, str]
+    ) -> str | None:
         return (
-            self.volume_objection(group, node)
-            or scheduler_objection(group.pod, node)
+            self.volume_unfit_reason(group, node)
+            or scheduler_unfit_reason(group.pod, node)
             or self.shortfall(group, node.name)
-            or (self._verdict(group.target, node, {}) if group.target else None)
+            or (self._exclusion_reason(group.target, node, {}) if group.target else None)
             or refused.get(node.name)
         )
 

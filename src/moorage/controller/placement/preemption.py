@@ -25,10 +25,10 @@ async def choose_node(
     equals = [name for name in ranked if group.sources_on(name) == group.sources_on(ranked[0])]
     if len(equals) < 2 or not requests(pod):
         return next(iter(ranked), None)
-    for node in filter(None, map(planner.view.nodes.named, equals[:_MAX_NODES_READ])):
+    for node in filter(None, map(planner.caches.nodes.named, equals[:_MAX_NODES_READ])):
         evicts = await _needs_eviction(kube, pod, node)
-        # Another party may have taken the room during the read.
-        if not evicts and not planner.objection(group, node.name):
+        # Another group may have taken the room during the read.
+        if not evicts and not planner.unfit_reason(group, node.name):
             return node.name
     return planner.best(group, refused)
 

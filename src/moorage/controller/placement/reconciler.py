@@ -7,7 +7,7 @@ from collections import defaultdict
 from moorage.api import names
 from moorage.controller.caches import PENDING_PODS
 from moorage.controller.placement import preemption
-from moorage.controller.placement.claim_group import ClaimGroup, gather, is_waiting, target_of
+from moorage.controller.placement.claim_group import ClaimGroup, build_group, is_waiting, target_of
 from moorage.controller.placement.claim_writer import ClaimWriter
 from moorage.controller.placement.planner import Planner
 from moorage.controller.placement.steering import PARKED, Answer, Memory, Proposal
@@ -27,25 +27,30 @@ _POLL_SECONDS = 0.5
 _VICTIM_POLL_SECONDS = 2
 _CACHE_LAG_SECONDS = 60
 # Kubernetes is about to name the provisioner on the claim, and warns the user if we write first.
-_GIVE_WAY_SECONDS = 0.05
+_PROVISIONER_DELAY_SECONDS = 0.05
 _GAVE_BACK = "it gave the claim back a moment ago"
 
 
-class Placement:
+class PlacementReconciler:
     def __init__(self, kube: Kube, events: Recorder, planner: Planner) -> None:
         self.queue = WorkQueue("placement", self._reconcile)
-        self._kube, self._events, self._planner, self._view = kube, events, planner, planner.view
+        self._kube, self._events, self._planner, self._caches = (
+            kube,
+            events,
+            planner,
+            planner.caches,
+        )
         self._writer = ClaimWriter(kube, planner)
         self._memories: defaultdict[str, Memory] = defaultdict(Memory)  # by pod's or claim's UID
         self._busy: set[Key] = set()
         self._blocked: set[Key] = set()  # claims that any change in the cluster might let through
         metrics.CLAIMS_BLOCKED.set_function(lambda: len(self._blocked))
-        view = self._view
-        view.claims.on_change(self._claim_changed)
-        view.pods.on_change(self._pod_changed)
-        view.nodes.on_change(self._node_changed)
-        view.classes.on_object(lambda _: self._consider_all())
-        for informer in (view.reports, view.volumes, view.snapshots, view.contents):
+        caches = self._caches
+        caches.claims.on_change(self._claim_changed)
+        caches.pods.on_change(self._pod_changed)
+        caches.nodes.on_change(self._node_changed)
+        caches.classes.on_object(lambda _: self._consider_all())
+        for informer in (caches.reports, caches.volumes, caches.snapshots, caches.contents):
             informer.on_change(lambda old, new: self._wake())
 
     def scheduler_considers(self, pod_uid: str, nodes: list[str]) -> None:
@@ -57,10 +62,10 @@ class Placement:
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         claim = new or old
         assert claim
-        pods = self._view.pods_by_claim[claim.key]
+        pods = self._caches.pods_by_claim[claim.key]
         if claim.prime_for:
-            heir = claim.uid if new and is_waiting(self._view, new) else None
-            self._planner.ledger.reassign(claim.prime_for, heir)
+            successor = claim.uid if new and is_waiting(self._caches, new) else None
+            self._planner.ledger.reassign(claim.prime_for, successor)
         if new is None or not new.wants_volume:
             self._memories.pop(claim.uid, None)
             self._planner.ledger.assume(claim.uid, None)
@@ -78,14 +83,14 @@ class Placement:
         assert pod
         if new is None:
             if self._memories.pop(pod.uid, Memory()).proposal or pod.preempting_on:
-                self._give_up_room(pod.claim_keys())
+                self._drop_assumed(pod.claim_keys())
         elif new.preempting_on or new.uid in self._memories:
             memory = self._memories[new.uid]
             memory.hear(old, new, time.monotonic())
             if old and old.preempting_on not in ("", new.preempting_on) and not memory.proposal:
-                self._give_up_room(pod.claim_keys())
-        for claim in filter(None, map(self._view.claims.get, pod.claim_keys())):
-            for one in (claim, *self._view.primes[claim.uid]):
+                self._drop_assumed(pod.claim_keys())
+        for claim in filter(None, map(self._caches.claims.get, pod.claim_keys())):
+            for one in (claim, *self._caches.primes[claim.uid]):
                 self._consider(one.key)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -93,13 +98,13 @@ class Placement:
             self._wake()
 
     def _consider_all(self) -> None:
-        for claim in self._view.claims:
+        for claim in self._caches.claims:
             self._consider(claim.key)
 
     def _consider(self, key: Key) -> None:
-        if (claim := self._view.claims.get(key)) and is_waiting(self._view, claim):
+        if (claim := self._caches.claims.get(key)) and is_waiting(self._caches, claim):
             if claim.selected_node and not claim.provisioner:
-                self.queue.add_after(key, _GIVE_WAY_SECONDS)
+                self.queue.add_after(key, _PROVISIONER_DELAY_SECONDS)
             else:
                 self.queue.add(key)
 
@@ -107,13 +112,13 @@ class Placement:
         """Drop what is known of a pod that the cache never comes to show."""
 
         def forget() -> None:
-            if (cached := self._view.pods.get(pod.key)) is None or cached.uid != pod.uid:
+            if (cached := self._caches.pods.get(pod.key)) is None or cached.uid != pod.uid:
                 self._memories.pop(pod.uid, None)
 
         asyncio.get_running_loop().call_later(_CACHE_LAG_SECONDS, forget)
 
-    def _give_up_room(self, keys: list[Key]) -> None:
-        for claim in filter(None, map(self._view.claims.get, keys)):
+    def _drop_assumed(self, keys: list[Key]) -> None:
+        for claim in filter(None, map(self._caches.claims.get, keys)):
             self._planner.ledger.assume(claim.uid, None)
         self._wake()
 
@@ -135,7 +140,7 @@ class Placement:
                 for claim, error in group.refusals:
                     self._events.warning(claim, "ProvisioningFailed", str(error))
                 if group.pod and self._memories[group.pod.uid].proposal:
-                    self._give_up_room(group.pod.claim_keys())
+                    self._drop_assumed(group.pod.claim_keys())
                     await self._release(group, self._memories[group.pod.uid])
                 self._blocked.add(key)
                 return None
@@ -150,25 +155,25 @@ class Placement:
             raise
         finally:
             self._busy -= keys
-            if group.pod and not self._view.pods.get(group.pod.key):  # only a live read showed it
+            if group.pod and not self._caches.pods.get(group.pod.key):  # only a live read showed it
                 self._forget_later(group.pod)
 
     async def _group_of(self, key: Key) -> ClaimGroup | None:
-        view = self._view
-        claim = view.claims.get(key)
-        if claim is None or not is_waiting(view, claim):
+        caches = self._caches
+        claim = caches.claims.get(key)
+        if claim is None or not is_waiting(caches, claim):
             return None
-        pods = view.pods_by_claim[key]
+        pods = caches.pods_by_claim[key]
         if not pods and claim.selected_node and names.PROPOSAL not in claim.annotations:
             # The scheduler has seen a pod that our cache may not have yet.
             listed, _ = await self._kube.list(
                 Pod, Selector(fields=PENDING_PODS, namespace=key.namespace)
             )
             pods = [pod for pod in listed if key in pod.claim_keys()]
-            if view.claims.get(key) is not claim:
+            if caches.claims.get(key) is not claim:
                 return None  # the change brings us back
-        groups = [gather(view, pod, pod.claim_keys()) for pod in pods if not pod.deleting]
-        return max(groups, key=_precedence) if groups else gather(view, None, [key])
+        groups = [build_group(caches, pod, pod.claim_keys()) for pod in pods if not pod.deleting]
+        return max(groups, key=_precedence) if groups else build_group(caches, None, [key])
 
     async def _place(self, group: ClaimGroup, memory: Memory) -> float | None:
         pod = group.pod
@@ -206,16 +211,16 @@ class Placement:
             memory.proposal = Proposal(node, now, age(pod.metadata.creation_timestamp))
             memory.proposal.hear(pod.unscheduled_reason, now)
             memory.may_evict = pod.has_priority
-            self._writer.hold_room(group, node)
+            self._writer.assume(group, node)
 
     async def _place_unscheduled(
         self, group: ClaimGroup, admitted: ClaimGroup, memory: Memory
     ) -> float | None:
         """Choose the node ourselves, because no scheduler will."""
-        group.target = target_of(self._view, group)
+        group.target = target_of(self._caches, group)
         chosen = {claim.selected_node for claim in group.claims} - {None}
         node = chosen.pop() if len(chosen) == 1 and not group.pod else None
-        if not node or node in memory.refused or self._planner.objection(group, node):
+        if not node or node in memory.refused or self._planner.unfit_reason(group, node):
             node = self._planner.best(group, memory.refused)
         if node is None:
             return self._starve(group, memory)
@@ -238,14 +243,14 @@ class Placement:
         if not group.pod or group.pod.unscheduled_reason != "Unschedulable":
             return None
         nominated = group.pod.preempting_on
-        objection = self._planner.objection(group, nominated) if nominated else None
-        if nominated and not objection:
-            self._writer.hold_room(group, nominated)  # or the evictions may be for nothing
+        unfit_reason = self._planner.unfit_reason(group, nominated) if nominated else None
+        if nominated and not unfit_reason:
+            self._writer.assume(group, nominated)  # or the evictions may be for nothing
             return None
         starved = not any(self._planner.candidates(group, {}))
-        if group.unbound and len(group.needs) > 1 and (objection or starved or group.movable):
+        if group.unbound and len(group.needs) > 1 and (unfit_reason or starved or group.movable):
             # Before the scheduler ties the pod to a node that can't hold the sum.
-            reason = f"{nominated} can't take the volumes: {objection}." if objection else ""
+            reason = f"{nominated} can't take the volumes: {unfit_reason}." if unfit_reason else ""
             await self._steer(group, memory, reason)
             return None
         if starved:
@@ -272,7 +277,7 @@ class Placement:
         lone, preempting = len(selected) == 1, pod.preempting_on == proposal.node
         proposal.acknowledged |= lone and (
             any(claim.selected_node == proposal.node for claim in group.movable)
-            or self._planner.is_tied_to(group, proposal.node)
+            or self._planner.is_pinned_to(group, proposal.node)
         )
         if preempting:
             message = f"Waiting for the scheduler to evict other pods from {proposal.node}."
@@ -307,19 +312,19 @@ class Placement:
             await self._release(group, memory)
 
     async def _admit_or_steer(self, group: ClaimGroup, memory: Memory, node: str) -> float | None:
-        objection = self._planner.objection(group, node)
+        unfit_reason = self._planner.unfit_reason(group, node)
         # The scheduler's earlier refusal doesn't count, now that it has chosen the node itself.
-        if not objection and group.pod and memory.refused.get(node) == _GAVE_BACK:
-            objection = _GAVE_BACK
+        if not unfit_reason and group.pod and memory.refused.get(node) == _GAVE_BACK:
+            unfit_reason = _GAVE_BACK
         # Once pods have been evicted from a node, a copy is better than evicting more.
-        drawn = (
+        preferred = (
             group.pod
             and memory.preempted_on != node
             and any(w.source for w in group.pending_claims)
         )
-        best = self._planner.best(group, memory.refused) if drawn else None
-        if objection:
-            reason = f"{node} can't take the volumes: {objection}."
+        best = self._planner.best(group, memory.refused) if preferred else None
+        if unfit_reason:
+            reason = f"{node} can't take the volumes: {unfit_reason}."
         elif best and group.sources_on(best) > group.sources_on(node):
             reason = f"{node} would need a copy of the source."
         else:
@@ -329,7 +334,7 @@ class Placement:
         lone = (
             len(group.needs) == 1 and not group.pending_claims[0].source and not memory.preempted_on
         )
-        known = node if self._view.nodes.named(node) else ""  # a tenant can select any text
+        known = node if self._caches.nodes.named(node) else ""  # a tenant can select any text
         if not group.pod or (lone and known not in memory.handed_back):
             # One claim is what the scheduler can judge by itself, once capacity is published.
             memory.handed_back.add(known)
@@ -361,7 +366,7 @@ class Placement:
             await self._writer.propose(group, node)
         except Exception:
             memory.proposal = None
-            self._writer.hold_room(group, None)
+            self._writer.assume(group, None)
             raise
 
     async def _release(self, group: ClaimGroup, memory: Memory) -> None:

@@ -1,4 +1,4 @@
-"""Which existing PVs the scheduler would bind a pod's claims to, on each node."""
+"""The existing PVs that the scheduler would bind a pod's claims to, on each node."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from moorage.kube.core import Node
 from moorage.kube.storage import Claim, PersistentVolume
 
 
-class Matches:
+class MatchingVolumes:
     """The available PVs that suit one claim, indexed by the node labels that they require."""
 
     def __init__(self, claim: Claim, available: Iterable[PersistentVolume]) -> None:
@@ -32,7 +32,7 @@ class Matches:
         ]
 
 
-def bound_on(node: Node, matches: Iterable[Matches]) -> set[str]:
+def bound_on(node: Node, matches: Iterable[MatchingVolumes]) -> set[str]:
     """The UIDs of the claims that would get a PV there. Smallest takes smallest, as upstream."""
     taken: dict[str, str] = {}  # PV's name to claim's UID
     for match in sorted(matches, key=lambda one: one.claim.requested_bytes):

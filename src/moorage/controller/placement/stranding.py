@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from moorage.controller.placement.claim_group import ClaimGroup
-from moorage.controller.placement.planner import Planner, scheduler_objection, some_nodes
+from moorage.controller.placement.planner import Planner, scheduler_unfit_reason, some_nodes
 
 
 class Stranding(NamedTuple):
@@ -18,9 +18,9 @@ def stranding(planner: Planner, group: ClaimGroup) -> Stranding | None:
     tied: list[str] = []
     roomy: list[str] = []
     claims: set[str] = set()
-    for node in planner.view.nodes:
-        ties = group.ties_against(node).keys()
-        if scheduler_objection(group.pod, node):
+    for node in planner.caches.nodes:
+        ties = group.affinity_conflicts(node).keys()
+        if scheduler_unfit_reason(group.pod, node):
             continue
         if planner.shortfall(group, node.name):
             tied += [] if ties else [node.name]

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from moorage.controller.caches import View
+from moorage.controller.caches import SnapshotCaches
 from moorage.controller.snapshots.content_routing import labels_for
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
@@ -40,29 +40,29 @@ def _taken_from(snapshot: Snapshot) -> list[Key]:
 
 class Binder:
     def __init__(
-        self, kube: Kube, events: Recorder, view: View, classes: Informer[SnapshotClass]
+        self, kube: Kube, events: Recorder, caches: SnapshotCaches, classes: Informer[SnapshotClass]
     ) -> None:
         self.queue = WorkQueue("binding", self._reconcile)
-        self._kube, self._events, self._view, self._classes = kube, events, view, classes
-        self._by_content = view.snapshots.index(lambda snapshot: [content_name(snapshot)])
+        self._kube, self._events, self._caches, self._classes = kube, events, caches, classes
+        self._by_content = caches.snapshots.index(lambda snapshot: [content_name(snapshot)])
         self.guard = Guard(
             kube,
             snapshots.CLAIM_FINALIZER,
-            view.claims,
-            view.snapshots,
+            caches.claims,
+            caches.snapshots,
             _taken_from,
-            self._is_under_way,
+            self._is_in_progress,
         )
-        self._restores = view.claims.index(restored_from)
-        self._by_claim = view.snapshots.index(_taken_from)
-        self._contents_for = view.contents.index(lambda one: [one.spec.volume_snapshot_ref.key])
-        view.snapshots.on_object(lambda snapshot: self.queue.add(snapshot.key))
-        view.contents.on_object(self._content_changed)
-        view.claims.on_change(self._claim_changed)
+        self._restores = caches.claims.index(restored_from)
+        self._by_claim = caches.snapshots.index(_taken_from)
+        self._contents_for = caches.contents.index(lambda one: [one.spec.volume_snapshot_ref.key])
+        caches.snapshots.on_object(lambda snapshot: self.queue.add(snapshot.key))
+        caches.contents.on_object(self._content_changed)
+        caches.claims.on_change(self._claim_changed)
         classes.on_object(lambda _: self._consider_all())
 
     def _consider_all(self) -> None:
-        for snapshot in self._view.snapshots:
+        for snapshot in self._caches.snapshots:
             self.queue.add(snapshot.key)
 
     def _content_changed(self, content: Content) -> None:
@@ -77,13 +77,13 @@ class Binder:
 
     async def _reconcile(self, key: Key) -> None:
         await self._release_orphans(key)
-        snapshot = self._view.snapshots.get(key)
+        snapshot = self._caches.snapshots.get(key)
         if snapshot is None or self._is_foreign(snapshot):
             return
         name = content_name(snapshot)
         # That a content is absent decides too much to be taken from a cache.
-        content = self._view.contents.named(name) or await self._kube.get(Content, Key("", name))
-        if content and content.spec.driver != self._view.driver:
+        content = self._caches.contents.named(name) or await self._kube.get(Content, Key("", name))
+        if content and content.spec.driver != self._caches.driver:
             return
         if snapshot.deleting:
             await self._delete(
@@ -100,25 +100,25 @@ class Binder:
             raise
         await self._report(snapshot, content)
 
-    def _is_under_way(self, snapshot: Snapshot) -> bool:
+    def _is_in_progress(self, snapshot: Snapshot) -> bool:
         protected = snapshots.SOURCE_FINALIZER in snapshot.metadata.finalizers
         return protected and not self._is_foreign(snapshot)
 
     def _is_foreign(self, snapshot: Snapshot) -> bool:
-        view = self._view
-        if content := view.contents.named(content_name(snapshot)):
-            return content.spec.driver != view.driver
-        volume = view.volume_of(self._source_claim(snapshot))
+        caches = self._caches
+        if content := caches.contents.named(content_name(snapshot)):
+            return content.spec.driver != caches.driver
+        volume = caches.volume_of(self._source_claim(snapshot))
         named = self._classes.named(snapshot.spec.volume_snapshot_class_name)
         drivers = [
             *([volume.spec.csi.driver] if volume else []),
             *([named.driver] if named else []),
         ]
-        return bool(drivers) and view.driver not in drivers
+        return bool(drivers) and caches.driver not in drivers
 
     def _source_claim(self, snapshot: Snapshot) -> Claim | None:
         name = snapshot.spec.source.persistent_volume_claim_name
-        return self._view.claims.get(Key(snapshot.metadata.namespace, name))
+        return self._caches.claims.get(Key(snapshot.metadata.namespace, name))
 
     async def _create(self, snapshot: Snapshot) -> tuple[Snapshot, Content]:
         # Taking it again would put other data under the same name.
@@ -136,7 +136,7 @@ class Binder:
         body = {
             "metadata": {
                 "name": content_name(snapshot),
-                "labels": labels_for(self._view, volume),
+                "labels": labels_for(self._caches, volume),
                 "finalizers": [snapshots.CONTENT_FINALIZER],
             },
             "spec": {
@@ -154,22 +154,22 @@ class Binder:
 
     def _source_volume(self, snapshot: Snapshot) -> PersistentVolume:
         claim = self._source_claim(snapshot)
-        volume = self._view.volume_of(claim)
+        volume = self._caches.volume_of(claim)
         if claim is None:
             problem = "doesn't exist"
         elif claim.deleting and snapshots.CLAIM_FINALIZER not in claim.metadata.finalizers:
             problem = "is being deleted"
         elif volume is None or not volume.bound_to(claim):
             problem = "is not bound yet"
-        elif volume.spec.csi.driver != self._view.driver:
-            problem = f"is not a volume of {self._view.driver}. Use a class of its own driver"
+        elif volume.spec.csi.driver != self._caches.driver:
+            problem = f"is not a volume of {self._caches.driver}. Use a class of its own driver"
         else:
             return volume
         name = snapshot.spec.source.persistent_volume_claim_name
         raise _Unbindable("SnapshotContentCreationFailed", f"The source claim {name} {problem}.")
 
     def _class_for(self, snapshot: Snapshot) -> SnapshotClass:
-        driver = self._view.driver
+        driver = self._caches.driver
         ours = [one for one in self._classes if one.driver == driver]
         if name := snapshot.spec.volume_snapshot_class_name:
             for one in ours:
@@ -190,11 +190,11 @@ class Binder:
 
     async def _adopt(self, snapshot: Snapshot, content: Content) -> tuple[Snapshot, Content]:
         reference = content.spec.volume_snapshot_ref
-        ready_made = bool(snapshot.spec.source.volume_snapshot_content_name)
+        pre_provisioned = bool(snapshot.spec.source.volume_snapshot_content_name)
         if (
             reference.key != snapshot.key
             or reference.uid not in ("", snapshot.uid)
-            or ready_made != bool(content.spec.source.snapshot_handle)
+            or pre_provisioned != bool(content.spec.source.snapshot_handle)
         ):
             message = (
                 f"The content {content.name} is not meant for this snapshot. "
@@ -248,7 +248,7 @@ class Binder:
             status: Body = dict.fromkeys(msgspec.to_builtins(snapshot.status))
             status |= msgspec.to_builtins(wanted)
             written = await self._kube.patch(snapshot, {"status": status}, status=True)
-            await self._view.snapshots.catch_up(written)
+            await self._caches.snapshots.catch_up(written)
 
     async def _delete(self, snapshot: Snapshot, content: Content | None) -> None:
         deleted = snapshot.metadata.deletion_timestamp or ""
@@ -264,14 +264,14 @@ class Binder:
             if content.spec.deletion_policy == "Delete":
                 if not content.deleting:
                     await self._kube.delete(content)
-                return  # its going brings us back
+                return  # its deletion queues the snapshot again
         await self._kube.set_finalizers(snapshot, remove=_FINALIZERS)
 
     async def _release_orphans(self, key: Key) -> None:
         """Let an admin delete a content whose snapshot went without our seeing it."""
         for content in self._contents_for[key]:
             waiting = content.deleting and snapshots.BEING_DELETED not in content.annotations
-            if waiting and content.spec.driver == self._view.driver:
+            if waiting and content.spec.driver == self._caches.driver:
                 snapshot = await self._kube.get(Snapshot, key)
                 if snapshot is None or not content.bound_to(snapshot):
                     await self._permit_deletion(content)

@@ -2,7 +2,7 @@
 
 from moorage.api import names
 from moorage.api.names import name_in
-from moorage.controller.caches import MoorageView, View
+from moorage.controller.caches import Caches, SnapshotCaches
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
 from moorage.kube.objects import Key
@@ -16,15 +16,15 @@ from moorage.util.text import shorten
 _TIMEOUT_SECONDS = 5
 
 
-def labels_for(view: View, volume: PersistentVolume) -> dict[str, str]:
+def labels_for(caches: SnapshotCaches, volume: PersistentVolume) -> dict[str, str]:
     """The labels of a content that is taken from this volume, or none if its node is unknown."""
-    if isinstance(view, MoorageView):
+    if isinstance(caches, Caches):
         label = volume.labels.get(names.NODE_LABEL)
         return node_labels(label) if label else {}
     if volume.spec.node_affinity.required is None:
         return {}
     nodes = sorted(
-        node.name for node in view.nodes if volume.reachable_from(node.name, node.labels)
+        node.name for node in caches.nodes if volume.reachable_from(node.name, node.labels)
     )
     return (
         {snapshots.MANAGED_BY: nodes[0]} if nodes and names.node_label(nodes[0]) == nodes[0] else {}
@@ -40,23 +40,23 @@ def node_labels(label: str) -> dict[str, str]:
 
 
 class ContentRouter:
-    def __init__(self, kube: Kube, view: View) -> None:
+    def __init__(self, kube: Kube, caches: SnapshotCaches) -> None:
         self.queue = WorkQueue("content-routing", self._reconcile)
-        self._kube, self._view = kube, view
-        self._homeless: set[Key] = set()
-        view.contents.on_object(lambda content: self.queue.add(content.key))
-        for informer in view.informers:
-            if informer is not view.contents:
+        self._kube, self._caches = kube, caches
+        self._unroutable: set[Key] = set()
+        caches.contents.on_object(lambda content: self.queue.add(content.key))
+        for informer in caches.informers:
+            if informer is not caches.contents:
                 informer.on_change(lambda old, new: self._wake())
 
     def _wake(self) -> None:
-        for key in self._homeless:
+        for key in self._unroutable:
             self.queue.add_after(key, 0.2)
 
     async def _reconcile(self, key: Key) -> float | None:
-        self._homeless.discard(key)
-        content = self._view.contents.get(key)
-        if content is None or content.spec.driver != self._view.driver:
+        self._unroutable.discard(key)
+        content = self._caches.contents.get(key)
+        if content is None or content.spec.driver != self._caches.driver:
             return None
         if wanted := self._labels(content):
             if not wanted.items() <= content.labels.items():
@@ -64,19 +64,19 @@ class ContentRouter:
             return None
         if names.NODE_LABEL in content.labels or snapshots.MANAGED_BY in content.labels:
             return None  # its source is gone, and the label is all that is left to go by
-        self._homeless.add(key)
-        return await self._stand_in(content) if isinstance(self._view, MoorageView) else None
+        self._unroutable.add(key)
+        return await self._stand_in(content) if isinstance(self._caches, Caches) else None
 
     def _labels(self, content: Content) -> dict[str, str]:
-        view, source = self._view, content.spec.source
-        for volume in view.volumes_by_handle[source.volume_handle]:
-            return labels_for(view, volume)
+        caches, source = self._caches, content.spec.source
+        for volume in caches.volumes_by_handle[source.volume_handle]:
+            return labels_for(caches, volume)
         handle = source.snapshot_handle or content.status.snapshot_handle
-        if isinstance(view, MoorageView):
-            holders = view.reports_by_snapshot[name_in(handle)]
+        if isinstance(caches, Caches):
+            holders = caches.reports_by_snapshot[name_in(handle)]
             return node_labels(names.node_label(holders[0].name)) if len(holders) == 1 else {}
         # Another driver's snapshot can be found only through the content that it was taken for.
-        twins = (one for one in view.contents if handle and one.status.snapshot_handle == handle)
+        twins = (one for one in caches.contents if handle and one.status.snapshot_handle == handle)
         nodes = {twin.labels.get(snapshots.MANAGED_BY, "") for twin in twins} - {""}
         return {snapshots.MANAGED_BY: nodes.pop()} if len(nodes) == 1 else {}
 
