@@ -323,7 +323,7 @@ async def first_passes(started):
 @given(chances)
 def test_the_controller_and_its_extender_survive(chance):
     objects, extender = Objects(chance), Extender("spread")
-    controller = Controller(Unchanging(objects), extender, names.DRIVER, bind_snapshots=True)
+    controller = Controller(Unchanging(objects), extender, bind_snapshots=True)
 
     async def ask():
         await first_passes(lambda: controller.ready)

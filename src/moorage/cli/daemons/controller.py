@@ -10,6 +10,7 @@ from moorage.controller.placement.extender_limits import limited
 from moorage.kube.client import Kube
 from moorage.kube.election import Election, LeaseTiming, own_identity
 from moorage.kube.objects import Key
+from moorage.sidecar.snapshot_controller import SnapshotController
 from moorage.util import http_server
 from moorage.util.aio import run_together
 
@@ -40,10 +41,14 @@ def main(argv: list[str]) -> None:
 
 async def _run(options: argparse.Namespace) -> None:
     kube, extender = Kube(options.kubeconfig, options.namespace), Extender(options.extender_policy)
-    controller = Controller(kube, extender, options.driver, bind_snapshots=options.bind_snapshots)
-    suffix = "" if options.driver == names.DRIVER else f"-{options.driver.lower()}"
-    lease = Key(kube.namespace, names.CONTROLLER_LEASE + suffix)
-    election = Election(kube, lease, own_identity(), LeaseTiming())
+    lease = names.CONTROLLER_LEASE
+    controller: Controller | SnapshotController
+    if options.driver == names.DRIVER:
+        controller = Controller(kube, extender, bind_snapshots=options.bind_snapshots)
+    else:
+        controller = SnapshotController(kube, options.driver, bind_snapshots=options.bind_snapshots)
+        lease += f"-{options.driver.lower()}"
+    election = Election(kube, Key(kube.namespace, lease), own_identity(), LeaseTiming())
     routes = {
         **probes.routes(lambda: None if controller.ready else "The caches are filling."),
         "POST /filter": limited(extender.filter),

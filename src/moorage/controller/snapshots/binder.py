@@ -2,8 +2,7 @@
 
 import msgspec
 
-from moorage.controller.caches import SnapshotCaches
-from moorage.controller.snapshots.content_routing import labels_for
+from moorage.controller.snapshots.content_routing import ContentRouter
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
@@ -40,12 +39,13 @@ def _taken_from(snapshot: Snapshot) -> list[Key]:
 
 class Binder:
     def __init__(
-        self, kube: Kube, events: Recorder, caches: SnapshotCaches, classes: Informer[SnapshotClass]
+        self, kube: Kube, events: Recorder, router: ContentRouter, classes: Informer[SnapshotClass]
     ) -> None:
-        self.queue = WorkQueue("binding", self._reconcile)
-        self._kube, self._events, self._caches, self._classes = kube, events, caches, classes
+        self._queue = WorkQueue("binding", self._reconcile)
+        self._kube, self._events, self._router, self._classes = kube, events, router, classes
+        self._caches = caches = router.caches
         self._by_content = caches.snapshots.index(lambda snapshot: [content_name(snapshot)])
-        self.guard = Guard(
+        guard = Guard(
             kube,
             snapshots.CLAIM_FINALIZER,
             caches.claims,
@@ -53,27 +53,28 @@ class Binder:
             _taken_from,
             self._is_in_progress,
         )
+        self.queues = [self._queue, guard.queue]
         self._restores = caches.claims.index(restored_from)
         self._by_claim = caches.snapshots.index(_taken_from)
         self._contents_for = caches.contents.index(lambda one: [one.spec.volume_snapshot_ref.key])
-        caches.snapshots.on_object(lambda snapshot: self.queue.add(snapshot.key))
+        caches.snapshots.on_object(lambda snapshot: self._queue.add(snapshot.key))
         caches.contents.on_object(self._content_changed)
         caches.claims.on_change(self._claim_changed)
         classes.on_object(lambda _: self._consider_all())
 
     def _consider_all(self) -> None:
         for snapshot in self._caches.snapshots:
-            self.queue.add(snapshot.key)
+            self._queue.add(snapshot.key)
 
     def _content_changed(self, content: Content) -> None:
-        self.queue.add(content.spec.volume_snapshot_ref.key)
+        self._queue.add(content.spec.volume_snapshot_ref.key)
         for snapshot in self._by_content[content.name]:
-            self.queue.add(snapshot.key)
+            self._queue.add(snapshot.key)
 
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         for claim in filter(None, (old, new)):
             for key in (*restored_from(claim), *(one.key for one in self._by_claim[claim.key])):
-                self.queue.add(key)
+                self._queue.add(key)
 
     async def _reconcile(self, key: Key) -> None:
         await self._release_orphans(key)
@@ -136,7 +137,7 @@ class Binder:
         body = {
             "metadata": {
                 "name": content_name(snapshot),
-                "labels": labels_for(self._caches, volume),
+                "labels": self._router.labels_for_volume(volume),
                 "finalizers": [snapshots.CONTENT_FINALIZER],
             },
             "spec": {

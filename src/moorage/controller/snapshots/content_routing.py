@@ -1,7 +1,8 @@
 """Labels each VolumeSnapshotContent with the node that has its data, or is to take it."""
 
+from abc import ABC, abstractmethod
+
 from moorage.api import names
-from moorage.api.names import name_in
 from moorage.controller.caches import Caches, SnapshotCaches
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
@@ -16,38 +17,34 @@ from moorage.util.text import shorten
 _TIMEOUT_SECONDS = 5
 
 
-def labels_for(caches: SnapshotCaches, volume: PersistentVolume) -> dict[str, str]:
-    """The labels of a content that is taken from this volume, or none if its node is unknown."""
-    if isinstance(caches, Caches):
-        label = volume.labels.get(names.NODE_LABEL)
-        return node_labels(label) if label else {}
-    if volume.spec.node_affinity.required is None:
-        return {}
-    nodes = sorted(
-        node.name for node in caches.nodes if volume.reachable_from(node.name, node.labels)
-    )
-    return (
-        {snapshots.MANAGED_BY: nodes[0]} if nodes and names.node_label(nodes[0]) == nodes[0] else {}
-    )
-
-
 def node_labels(label: str) -> dict[str, str]:
     """The labels of a content of Moorage's, given its node's."""
     # Upstream's label holds the node's own name, so a shortened one has no value for it.
-    return {names.NODE_LABEL: label} | (
-        {} if names.is_shortened(label) else {snapshots.MANAGED_BY: label}
-    )
+    upstream = {} if names.is_shortened(label) else {snapshots.MANAGED_BY: label}
+    return {names.NODE_LABEL: label} | upstream
 
 
-class ContentRouter:
+class ContentRouter(ABC):
     def __init__(self, kube: Kube, caches: SnapshotCaches) -> None:
         self.queue = WorkQueue("content-routing", self._reconcile)
-        self._kube, self._caches = kube, caches
+        self._kube, self.caches = kube, caches
         self._unroutable: set[Key] = set()
         caches.contents.on_object(lambda content: self.queue.add(content.key))
         for informer in caches.informers:
             if informer is not caches.contents:
                 informer.on_change(lambda old, new: self._wake())
+
+    @abstractmethod
+    def labels_for_volume(self, volume: PersistentVolume) -> dict[str, str]:
+        """The labels of a content that is taken from the volume. Empty if its node is unknown."""
+
+    @abstractmethod
+    def labels_for_snapshot(self, handle: str) -> dict[str, str]:
+        """The labels of a content for an existing snapshot. Empty if its node is unknown."""
+
+    async def report_unroutable(self, content: Content) -> float | None:
+        """Act on a content whose node is unknown, and return when to look again."""
+        return None
 
     def _wake(self) -> None:
         for key in self._unroutable:
@@ -55,8 +52,8 @@ class ContentRouter:
 
     async def _reconcile(self, key: Key) -> float | None:
         self._unroutable.discard(key)
-        content = self._caches.contents.get(key)
-        if content is None or content.spec.driver != self._caches.driver:
+        content = self.caches.contents.get(key)
+        if content is None or content.spec.driver != self.caches.driver:
             return None
         if wanted := self._labels(content):
             if not wanted.items() <= content.labels.items():
@@ -65,23 +62,28 @@ class ContentRouter:
         if names.NODE_LABEL in content.labels or snapshots.MANAGED_BY in content.labels:
             return None  # its source is gone, and the label is all that is left to go by
         self._unroutable.add(key)
-        return await self._stand_in(content) if isinstance(self._caches, Caches) else None
+        return await self.report_unroutable(content)
 
     def _labels(self, content: Content) -> dict[str, str]:
-        caches, source = self._caches, content.spec.source
-        for volume in caches.volumes_by_handle[source.volume_handle]:
-            return labels_for(caches, volume)
-        handle = source.snapshot_handle or content.status.snapshot_handle
-        if isinstance(caches, Caches):
-            holders = caches.reports_by_snapshot[name_in(handle)]
-            return node_labels(names.node_label(holders[0].name)) if len(holders) == 1 else {}
-        # Another driver's snapshot can be found only through the content that it was taken for.
-        twins = (one for one in caches.contents if handle and one.status.snapshot_handle == handle)
-        nodes = {twin.labels.get(snapshots.MANAGED_BY, "") for twin in twins} - {""}
-        return {snapshots.MANAGED_BY: nodes.pop()} if len(nodes) == 1 else {}
+        source = content.spec.source
+        for volume in self.caches.volumes_by_handle[source.volume_handle]:
+            return self.labels_for_volume(volume)
+        return self.labels_for_snapshot(source.snapshot_handle or content.status.snapshot_handle)
 
-    async def _stand_in(self, content: Content) -> float | None:
-        """No node will answer for this content, so say so, and let it be deleted."""
+
+class MoorageContentRouter(ContentRouter):
+    caches: Caches
+
+    def labels_for_volume(self, volume: PersistentVolume) -> dict[str, str]:
+        label = volume.labels.get(names.NODE_LABEL)
+        return node_labels(label) if label else {}
+
+    def labels_for_snapshot(self, handle: str) -> dict[str, str]:
+        holders = self.caches.reports_by_snapshot[names.name_in(handle)]
+        return node_labels(names.node_label(holders[0].name)) if len(holders) == 1 else {}
+
+    async def report_unroutable(self, content: Content) -> float | None:
+        """Fail the content, and let it be deleted, since no node will do either."""
         if (wait := _TIMEOUT_SECONDS - age(content.metadata.creation_timestamp)) > 0:
             return wait
         source, status = content.spec.source, content.status
