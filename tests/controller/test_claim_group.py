@@ -6,71 +6,12 @@ import json
 import pytest
 
 from moorage.api import names
-from moorage.controller.caches import Caches
 from moorage.controller.placement.claim_group import build_group, target_of
 from moorage.controller.placement.extender import Extender
-from moorage.controller.placement.planner import Planner
 from moorage.controller.placement.stranding import stranding
 from moorage.kube.admission import Admission, Need
-from moorage.kube.core import Node, Pod
-from moorage.kube.node_storage import NodeStorage
-from moorage.kube.storage import NO_PROVISIONER, Claim, PersistentVolume, StorageClass
 from moorage.util.quantity import MiB
-from tests.support.objects import make
-
-FREE = {"small": 600 * MiB, "exact": 800 * MiB, "large": 2000 * MiB}
-POPULATED = {"dataSourceRef": {"apiGroup": "example.com", "kind": "Archive", "name": "it"}}
-
-
-class Listing:
-    """An API that can only list what it was given."""
-
-    def __init__(self, objects):
-        self._objects = objects
-
-    async def list(self, kind, selector):
-        return [one for one in self._objects if isinstance(one, kind)], "1"
-
-
-def storage_class(name, provisioner, mode="WaitForFirstConsumer", **fields):
-    return make(StorageClass, name, provisioner=provisioner, volumeBindingMode=mode, **fields)
-
-
-def claim(name, class_name="own", metadata=(), **spec):
-    spec |= {"storageClassName": class_name, "resources": {"requests": {"storage": "400Mi"}}}
-    return make(Claim, name, metadata, spec={"accessModes": ["ReadWriteOnce"], **spec})
-
-
-def volume(node, class_name="local", phase="Available", metadata=(), **spec):
-    term = {"matchExpressions": [{"key": "name", "operator": "In", "values": [node]}]}
-    usual = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "400Mi"}}
-    spec |= {"storageClassName": class_name}
-    spec |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
-    return make(PersistentVolume, node, metadata, spec=usual | spec, status={"phase": phase})
-
-
-def pod_spec(objects):
-    used = [one.name for one in objects if isinstance(one, Claim) and not one.prime_for]
-    return {"volumes": [{"name": n, "persistentVolumeClaim": {"claimName": n}} for n in used]}
-
-
-def plan(*objects):
-    """A planner, and the group of a pod that has all of these claims but the prime ones."""
-    pod = make(Pod, spec=pod_spec(objects))
-    zone = [{"matchLabelExpressions": [{"key": "name", "values": ["exact"]}]}]
-    known = [pod, *objects, storage_class("own", names.DRIVER)]
-    known += [storage_class("local", NO_PROVISIONER)]
-    known += [storage_class("zonal", "other.example.com", allowedTopologies=zone)]
-    known += [storage_class("prompt", names.DRIVER, "Immediate")]
-    for node, free in FREE.items():
-        pool = dict.fromkeys(("totalBytes", "freeBytes", "maxVolumeBytes"), free)
-        pool |= {"name": "default", "type": "file", "healthy": True}
-        known += [make(Node, node, {"labels": {"name": node}})]
-        known += [make(NodeStorage, node, status={"pools": [pool]})]
-    caches = Caches(Listing(known))
-    for informer in caches.informers:
-        asyncio.run(informer.fill())
-    return Planner(caches), build_group(caches, pod, pod.claim_keys())
+from tests.controller.builders import FREE, POPULATED, claim, plan, pod_spec, volume
 
 
 def nodes_for(*objects):

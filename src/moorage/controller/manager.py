@@ -52,7 +52,7 @@ class Controller:
             ]
             if self._bind_snapshots:
                 queues += Binder(kube, events, contents, classes).queues
-            self._extender.on_filter = placement.scheduler_considers
+            self._extender.on_filter = placement.on_filter
             await self._serve(planner, queues)
 
         informers = [*caches.informers, classes, capacities]

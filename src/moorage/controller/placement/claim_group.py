@@ -65,6 +65,15 @@ class ClaimGroup:
         return [pending.claim for pending in self.pending_claims]
 
     @property
+    def immediate(self) -> list[PendingClaim]:
+        return [pending for pending in self.pending_claims if pending.storage_class.immediate]
+
+    @property
+    def may_strand_pod(self) -> bool:
+        """Whether the scheduler could bind another claim, for good, where the sum doesn't fit."""
+        return bool(self.unbound) and len(self.needs) > 1
+
+    @property
     def needs(self) -> dict[str, Need]:
         return {pending.claim.uid: pending.need for pending in self.pending_claims} | self.populated
 

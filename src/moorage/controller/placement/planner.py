@@ -98,17 +98,17 @@ class Planner:
                         )
         return None
 
-    def candidates(self, group: ClaimGroup, refused: Mapping[str, str]) -> Iterator[str]:
+    def candidates(self, group: ClaimGroup, rejected: Mapping[str, str]) -> Iterator[str]:
         return (
             node.name
             for node in self.caches.nodes
-            if not self._exclusion_reason(group, node, refused)
+            if not self._exclusion_reason(group, node, rejected)
         )
 
-    def best(self, group: ClaimGroup, refused: Mapping[str, str]) -> str | None:
-        return next(iter(self.ranked(group, refused)), None)
+    def best(self, group: ClaimGroup, rejected: Mapping[str, str]) -> str | None:
+        return next(iter(self.ranked(group, rejected)), None)
 
-    def ranked(self, group: ClaimGroup, refused: Mapping[str, str]) -> list[str]:
+    def ranked(self, group: ClaimGroup, rejected: Mapping[str, str]) -> list[str]:
         """The candidates, ranked by having the volumes already, their sources, and most room."""
 
         def rank(node: str) -> tuple[bool, int, int]:
@@ -116,9 +116,9 @@ class Planner:
             has_data = any(self.ledger.holds(node, uid) for uid in needs)  # etcd was restored
             return has_data, group.sources_on(node), self.ledger.free_after(node, needs)[0]
 
-        return sorted(sorted(self.candidates(group, refused)), key=rank, reverse=True)
+        return sorted(sorted(self.candidates(group, rejected)), key=rank, reverse=True)
 
-    def explain(self, group: ClaimGroup, refused: Mapping[str, str]) -> str:
+    def explain(self, group: ClaimGroup, rejected: Mapping[str, str]) -> str:
         """The message that says why no node fits, starting with those that come closest."""
         pools = {pool.name for report in self.caches.reports for pool in report.status.pools}
         for pending in group.pending_claims:
@@ -136,7 +136,7 @@ class Planner:
                 n.name,
             ),
         ):
-            nodes_by_reason[self._exclusion_reason(group, node, refused)].append(node.name)
+            nodes_by_reason[self._exclusion_reason(group, node, rejected)].append(node.name)
         reasons = [f"{some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
         more = " And so on." if len(reasons) > _MAX_REASONS else ""
         populated = ["the pod's populated claims"] if group.populated else []
@@ -146,14 +146,14 @@ class Planner:
         return f"No node can take {claims}{together}. {' '.join(reasons[:_MAX_REASONS])}{more}"
 
     def _exclusion_reason(
-        self, group: ClaimGroup, node: Node, refused: Mapping[str, str]
+        self, group: ClaimGroup, node: Node, rejected: Mapping[str, str]
     ) -> str | None:
         return (
             self.volume_unfit_reason(group, node)
             or scheduler_unfit_reason(group.pod, node)
             or self.shortfall(group, node.name)
             or (self._exclusion_reason(group.target, node, {}) if group.target else None)
-            or refused.get(node.name)
+            or rejected.get(node.name)
         )
 
 
