@@ -8,7 +8,6 @@ import pytest
 from moorage.api import names
 from moorage.controller.placement.claim_group import build_group, target_of
 from moorage.controller.placement.extender import Extender
-from moorage.controller.placement.stranding import stranding
 from moorage.kube.admission import Admission, Need
 from moorage.util.quantity import MiB
 from tests.controller.builders import FREE, POPULATED, claim, plan, pod_spec, volume
@@ -88,7 +87,7 @@ def test_a_populated_claim_can_be_steered_until_its_prime_claim_selects_a_node()
     assert nodes_for(*claims) == {"exact", "large"}
     planner, group = plan(*claims, claim("prime-uid-filled", metadata=selected))
     assert not group.movable
-    assert "tied to small by filled" in stranding(planner, group).reason
+    assert "tied to small by filled" in planner.explain_pinning(group)[0]
 
 
 def test_an_immediate_prime_claim_goes_where_the_rest_of_the_pod_fits():

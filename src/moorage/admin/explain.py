@@ -7,7 +7,6 @@ from moorage.admin.cluster_state import ClusterState, Row
 from moorage.api import names
 from moorage.controller.placement.claim_group import ClaimGroup, build_group, target_of
 from moorage.controller.placement.planner import Planner, scheduler_unfit_reason
-from moorage.controller.placement.stranding import stranding
 from moorage.kube import admission
 from moorage.kube.client import Selector
 from moorage.kube.core import Event, Node
@@ -184,8 +183,9 @@ async def _pending(cluster: ClusterState, claim: Claim) -> Explanation:
     nodes.sort(key=lambda verdict: (not verdict.fits, verdict.node))
     if not any(verdict.fits for verdict in nodes):
         reason = planner.explain(group, {})
-        if stranded := stranding(planner, group):
-            return Explanation(f"{reason} {stranded.reason}", stranded.fix, nodes)
+        if pinning := planner.explain_pinning(group):
+            cause, fix = pinning
+            return Explanation(f"{reason} {cause}", fix, nodes)
         return Explanation(reason, "Any one of the fixes below.", nodes)
     return msgspec.structs.replace(await _despite_room(cluster, group), nodes=nodes)
 

@@ -24,18 +24,14 @@ class SnapshotCaches:
         self.nodes = Informer(kube, Node)
         self.snapshots = Informer(kube, Snapshot, optional=True)
         self.contents = Informer(kube, Content, optional=True)
-        self.informers: list[Informer[Any]] = [
-            self.claims,
-            self.volumes,
-            self.nodes,
-            self.snapshots,
-            self.contents,
-        ]
+        self.informers: list[Informer[Any]] = [self.claims, self.volumes, self.nodes]
+        self.informers += [self.snapshots, self.contents]
         self.volumes_by_handle = self.volumes.index(
-            lambda volume: (
-                [volume.spec.csi.volume_handle] if volume.spec.csi.driver == driver else []
-            )
+            lambda volume: [volume.spec.csi.volume_handle] if self.is_own(volume) else []
         )
+
+    def is_own(self, volume: PersistentVolume) -> bool:
+        return volume.spec.csi.driver == self.driver
 
     def volume_of(self, claim: Claim | None) -> PersistentVolume | None:
         return self.volumes.named(claim.spec.volume_name) if claim else None
@@ -54,9 +50,8 @@ class Caches(SnapshotCaches):
         self.reports_by_snapshot = self.reports.index(
             lambda report: [name for pool in report.status.pools for name in pool.snapshots]
         )
-        self.reserved = self.volumes.index(_reserved_for)
+        self._reserved = self.volumes.index(_reserved_for)
         self.available = self.volumes.index(_available_in)
-        self._reserved_by_others = self.volumes.index(_reserved_by_others)
         self.primes = self.claims.index(lambda claim: filter(None, [claim.prime_for]))
         self.populated = self.claims.index(lambda claim: [claim.uid] if claim.for_populator else [])
         self.nodes_by_label = self.nodes.index(lambda node: [names.node_label(node.name)])
@@ -64,19 +59,12 @@ class Caches(SnapshotCaches):
     def class_of(self, claim: Claim) -> StorageClass | None:
         """The claim's class, if Moorage is to make its volume."""
         found = self.classes.named(claim.class_name)
-        return (
-            found
-            if found and found.provisioner == self.driver and not claim.for_populator
-            else None
-        )
+        ours = found and found.provisioner == self.driver
+        return found if ours and not claim.for_populator else None
 
-    def prebound(self, claim: Claim) -> PersistentVolume | None:
-        """The PV, of any driver, that names the claim and that Kubernetes is about to bind."""
-        for index in (self.reserved, self._reserved_by_others):
-            for volume in (*index[claim.uid], *index[claim.key]):
-                if volume.suits(claim):
-                    return volume
-        return None
+    def reserved_for(self, claim: Claim) -> list[PersistentVolume]:
+        """The PVs, of any driver, that name the claim."""
+        return [*self._reserved[claim.uid], *self._reserved[claim.key]]
 
 
 def _available_in(volume: PersistentVolume) -> list[str]:
@@ -85,17 +73,10 @@ def _available_in(volume: PersistentVolume) -> list[str]:
     return [volume.class_name] if free and not volume.deleting else []
 
 
-def _reserved_by_others(volume: PersistentVolume) -> list[Key | str]:
-    wanted = volume.spec.claim_ref
-    foreign = volume.spec.csi.driver != names.DRIVER and not volume.deleting
-    return [wanted.uid or wanted.key] if foreign and wanted else []
-
-
 def _reserved_for(volume: PersistentVolume) -> list[Key | str]:
-    """The claim that a Moorage PV was set aside for by name, as when it is recovered.
+    """The claim that a PV was set aside for by name, as when it is recovered.
 
     Or by UID, because Kubernetes writes that on the PV a moment before it binds the claim.
     """
     wanted = volume.spec.claim_ref
-    ours = volume.spec.csi.driver == names.DRIVER and not volume.deleting
-    return [wanted.uid or wanted.key] if ours and wanted else []
+    return [wanted.uid or wanted.key] if wanted and not volume.deleting else []

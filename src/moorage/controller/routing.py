@@ -21,11 +21,10 @@ class Router:
             informer.on_change(lambda old, new: list(map(self.volume_queue.add, self._unroutable)))
 
     def _consider_volume(self, volume: PersistentVolume) -> None:
-        if volume.spec.csi.driver == names.DRIVER:
+        if self._caches.is_own(volume):
             self.volume_queue.add(volume.key)
-        if (reference := volume.spec.claim_ref) and (
-            claim := self._caches.claims.get(reference.key)
-        ):
+        reference = volume.spec.claim_ref
+        if reference and (claim := self._caches.claims.get(reference.key)):
             self._consider_claim(claim)
 
     def _consider_claim(self, claim: Claim) -> None:
@@ -72,5 +71,5 @@ class Router:
         volume = self._caches.volume_of(claim)
         if volume is None:
             return claim.labels.get(names.NODE_LABEL)  # the PV may not be in the cache yet
-        ours = volume.spec.csi.driver == names.DRIVER and volume.bound_to(claim)
+        ours = self._caches.is_own(volume) and volume.bound_to(claim)
         return (self._volume_label(volume) or volume.labels.get(names.NODE_LABEL)) if ours else None

@@ -29,6 +29,10 @@ class PendingClaim:
     source: RemoteSource | None = None
     restore: str = ""
 
+    def remote_source(self, node: str) -> RemoteSource | None:
+        """The data source, if it would have to be copied to the node."""
+        return self.source if self.source and self.source.node != node else None
+
 
 @dataclass(frozen=True)
 class UnboundClaim:
@@ -98,10 +102,8 @@ class ClaimGroup:
 
     def sources_on(self, node: str) -> int:
         """The number of claims that prefer the node, because their data source is there."""
-        preferred = (
-            pending.source for pending in self.pending_claims if pending.restore != "anywhere"
-        )
-        return sum(source.node == node for source in preferred if source)
+        wanted = (one.source for one in self.pending_claims if one.restore != "anywhere")
+        return sum(source.node == node for source in wanted if source)
 
     def topology_unfit_reason(self, node: Node) -> str | None:
         """The reason why topology rules the node out for these volumes, if it does."""
@@ -112,12 +114,8 @@ class ClaimGroup:
                 continue
             if not pending.storage_class.allows(labels):
                 return f"class {pending.storage_class.name} leaves it out of allowedTopologies"
-            if (
-                pending.source
-                and pending.source.node != node.name
-                and pending.restore == "source-only"
-            ):
-                return f"the source of {pending.claim.name} is on {pending.source.node}"
+            if (source := pending.remote_source(node.name)) and pending.restore == "source-only":
+                return f"the source of {pending.claim.name} is on {source.node}"
         for reason in self.affinity_conflicts(node).values():
             return reason
         for other in self.unbound:
@@ -169,20 +167,23 @@ def target_of(caches: Caches, group: ClaimGroup) -> ClaimGroup | None:
 
 
 def _prebound(caches: Caches, claim: Claim) -> PersistentVolume | None:
-    return caches.prebound(claim) if claim.wants_volume and not admission.of(claim) else None
+    """The PV that names the claim, and that Kubernetes is about to bind."""
+    reserved = caches.reserved_for(claim) if claim.wants_volume and not admission.of(claim) else ()
+    return next((volume for volume in reserved if volume.suits(claim)), None)
 
 
-def _matches(caches: Caches, group: ClaimGroup, claim: Claim) -> MatchingVolumes:
-    """The PVs that a scheduler could bind the claim to. A pod with a nodeName has no scheduler."""
+def _add_matches(caches: Caches, group: ClaimGroup, claim: Claim) -> MatchingVolumes:
+    """Count the PVs that a scheduler could bind the claim to. A pod with a nodeName has none."""
     storage_class = caches.classes.named(claim.class_name)
     scheduled = group.pod and not group.pod.spec.node_name
     delayed = scheduled and storage_class and not storage_class.immediate
-    return MatchingVolumes(claim, caches.available[claim.class_name] if delayed else ())
+    if matches := MatchingVolumes(claim, caches.available[claim.class_name] if delayed else ()):
+        group.matches.append(matches)
+    return matches
 
 
 def _add_own(caches: Caches, group: ClaimGroup, claim: Claim, group_size: int) -> None:
-    if matches := _matches(caches, group, claim):
-        group.matches.append(matches)
+    matches = _add_matches(caches, group, claim)
     try:
         group.pending_claims.append(_pending(caches, claim, group_size))
     except MoorageError:
@@ -209,8 +210,7 @@ def _add_other(caches: Caches, group: ClaimGroup, claim: Claim) -> None:
     elif storage_class is None or storage_class.immediate:
         group.awaited.append(claim.name)
     elif group.pod and not group.pod.spec.node_name:
-        if matches := _matches(caches, group, claim):
-            group.matches.append(matches)
+        _add_matches(caches, group, claim)
         static_only = storage_class.provisioner == NO_PROVISIONER
         group.unbound.append(UnboundClaim(claim, None if static_only else storage_class))
 
@@ -238,7 +238,7 @@ def _pending(caches: Caches, claim: Claim, group_size: int) -> PendingClaim:
     except Invalid as error:
         raise Invalid(f"Class {storage_class.name} is wrong. {error}") from None
     _check(claim)
-    for volume in (*caches.reserved[claim.key], *caches.reserved[claim.uid]):
+    for volume in filter(caches.is_own, caches.reserved_for(claim)):
         raise WrongState(
             f"No empty volume is made, because the PV {volume.name} is reserved for this claim. "
             "If they don't bind, match their size, access modes and volume mode, or delete the PV."
@@ -253,9 +253,8 @@ def _pending(caches: Caches, claim: Claim, group_size: int) -> PendingClaim:
         raise WrongState(f"No node is known to have the data of {source.holder.name}.")
     holder = next((node.name for node in caches.nodes_by_label[label]), label)
     where = RemoteSource(holder, source.handle, snapshot=isinstance(source.holder, Content))
-    return PendingClaim(
-        claim, storage_class, _need(claim, chosen, source.size), where, chosen.restore
-    )
+    need = _need(claim, chosen, source.size)
+    return PendingClaim(claim, storage_class, need, where, chosen.restore)
 
 
 def _check(claim: Claim) -> None:

@@ -49,7 +49,7 @@ class ClaimWriter:
         async def write(pending: PendingClaim) -> None:
             claim = pending.claim
             others = tuple(member for member in members if member.uid != claim.uid)
-            remote = pending.source if pending.source and pending.source.node != node else None
+            remote = pending.remote_source(node)
             admitted = Admission(admission.FORMAT, claim.uid, node, pending.need, others, remote)
             annotations = {
                 names.SELECTED_NODE: node,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -11,7 +11,6 @@ from moorage.controller.placement.planner import Planner
 from moorage.kube.core import Pod
 from moorage.kube.objects import Object
 from moorage.util.aio import wait_for_event
-from moorage.util.errors import Invalid
 from moorage.util.http_server import Reply
 
 POLICIES = ("spread", "pack")
@@ -19,8 +18,6 @@ POLICIES = ("spread", "pack")
 # Well inside the five seconds that the scheduler gives an extender.
 _IN_FLIGHT_SECONDS = 2
 _BEST_SCORE = 10
-
-_Arguments = TypeVar("_Arguments")
 
 
 class _NodeList(msgspec.Struct):
@@ -80,42 +77,38 @@ class Extender:
         self._in_flight: dict[str, _InFlight] = {}
 
     async def filter(self, body: bytes) -> Reply:
-        request = _parse(body, _ExtenderArgs)
+        request = msgspec.json.decode(body, type=_ExtenderArgs)
         names = request.names()
         failed = await self._filter_nodes(self.planner, request.pod, names) if self.planner else {}
         answer: dict[str, Any] = {"FailedAndUnresolvableNodes": failed}
         if request.node_names is not None:
             answer["NodeNames"] = [name for name in names if name not in failed]
         else:
-            whole = request.whole_nodes()
-            answer["Nodes"] = {
-                "items": [node for name, node in whole.items() if name not in failed]
-            }
+            passed = [node for name, node in request.whole_nodes().items() if name not in failed]
+            answer["Nodes"] = {"items": passed}
         return _reply(answer)
 
     async def prioritize(self, body: bytes) -> Reply:
-        request, planner = _parse(body, _ExtenderArgs), self.planner
-        group = _group(planner, request.pod) if planner else ClaimGroup(None)
-
-        def score(node: str) -> int:
-            if planner is None:
-                return 0
-            free, total = planner.ledger.free_after(node, planner.needs(group, node))
-            if not total:
-                return 0
-            return round(_BEST_SCORE * (free if self._policy == "spread" else total - free) / total)
-
-        return _reply([{"Host": node, "Score": score(node)} for node in request.names()])
+        request, planner = msgspec.json.decode(body, type=_ExtenderArgs), self.planner
+        scores = self._scores(planner, request.pod, request.names()) if planner else {}
+        return _reply([{"Host": node, "Score": scores.get(node, 0)} for node in request.names()])
 
     async def preempt(self, body: bytes) -> Reply:
         """The nodes where evictions are of use. The scheduler doesn't ask `filter` about them."""
-        request, planner = _parse(body, _PreemptionArgs), self.planner
+        request, planner = msgspec.json.decode(body, type=_PreemptionArgs), self.planner
         victims = request.victims()
-        failed = (
-            _failed_nodes(planner, _group(planner, request.pod), list(victims)) if planner else {}
-        )
-        kept = {node: pods for node, pods in victims.items() if node not in failed}
-        return _reply({"NodeNameToMetaVictims": kept})
+        if planner:
+            for node in _failed_nodes(planner, _group(planner, request.pod), list(victims)):
+                del victims[node]
+        return _reply({"NodeNameToMetaVictims": victims})
+
+    def _scores(self, planner: Planner, pod: Pod, nodes: list[str]) -> dict[str, int]:
+        group, scores = _group(planner, pod), {}
+        for node in nodes:
+            free, total = planner.ledger.free_after(node, planner.needs(group, node))
+            share = free if self._policy == "spread" else total - free
+            scores[node] = round(_BEST_SCORE * share / total) if total else 0
+        return scores
 
     async def _filter_nodes(self, planner: Planner, pod: Pod, nodes: list[str]) -> dict[str, str]:
         self._in_flight.pop(pod.uid, None)
@@ -172,13 +165,6 @@ def _failed_nodes(planner: Planner, group: ClaimGroup, nodes: list[str]) -> dict
 
 def _group(planner: Planner, pod: Pod) -> ClaimGroup:
     return build_group(planner.caches, pod, pod.claim_keys())
-
-
-def _parse(body: bytes, kind: type[_Arguments]) -> _Arguments:
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except msgspec.DecodeError as error:
-        raise Invalid(f"This is not a scheduler's ExtenderArgs: {error}.") from None
 
 
 def _reply(answer: object) -> Reply:

@@ -31,7 +31,7 @@ class _Nodes(msgspec.Struct):
 
 
 def limited(route: Route) -> Route:
-    """The same route, for requests that are within the limits."""
+    """The same route, which refuses a request that is malformed or past the limits."""
 
     async def answer(body: bytes) -> Reply:
         try:

@@ -72,10 +72,7 @@ class Planner:
 
     def has_wrong_choice(self, group: ClaimGroup) -> bool:
         """Whether the scheduler could choose a node that can't take the volumes."""
-        allowed = (
-            node for node in self.caches.nodes if not scheduler_unfit_reason(group.pod, node)
-        )
-        return any(self.unfit_reason(group, node.name) for node in allowed)
+        return any(self.unfit_reason(group, node.name) for node in self._schedulable(group))
 
     def is_pinned_to(self, group: ClaimGroup, name: str) -> bool:
         """Whether the pod's other claims leave it no node but this one."""
@@ -88,22 +85,19 @@ class Planner:
         if reason := group.topology_unfit_reason(node):
             return reason
         for pending in group.pending_claims:
-            if pending.source and pending.source.node != node.name:
-                for end in (pending.source.node, node.name):
+            if source := pending.remote_source(node.name):
+                for end in (source.node, node.name):
                     report = self.caches.reports.named(end)
                     if not report or not report.status.copies:
                         return (
-                            f"the source of {pending.claim.name} is on {pending.source.node}, "
+                            f"the source of {pending.claim.name} is on {source.node}, "
                             f"and no agent on {end} offers copies"
                         )
         return None
 
     def candidates(self, group: ClaimGroup, rejected: Mapping[str, str]) -> Iterator[str]:
-        return (
-            node.name
-            for node in self.caches.nodes
-            if not self._exclusion_reason(group, node, rejected)
-        )
+        nodes = self.caches.nodes
+        return (node.name for node in nodes if not self._exclusion(group, node, rejected))
 
     def best(self, group: ClaimGroup, rejected: Mapping[str, str]) -> str | None:
         return next(iter(self.ranked(group, rejected)), None)
@@ -128,16 +122,14 @@ class Planner:
                     f"{pending.storage_class.name} names. {choices(pending.need.pool, pools)}"
                 )
         needs, nodes_by_reason = group.needs, defaultdict(list)
-        for node in sorted(
-            self.caches.nodes,
-            key=lambda n: (
-                bool(group.topology_unfit_reason(n)),
-                -self.ledger.free_after(n.name, needs)[0],
-                n.name,
-            ),
-        ):
-            nodes_by_reason[self._exclusion_reason(group, node, rejected)].append(node.name)
-        reasons = [f"{some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
+
+        def distance(node: Node) -> tuple[bool, int, str]:
+            free, _ = self.ledger.free_after(node.name, needs)
+            return bool(group.topology_unfit_reason(node)), -free, node.name
+
+        for node in sorted(self.caches.nodes, key=distance):
+            nodes_by_reason[self._exclusion(group, node, rejected)].append(node.name)
+        reasons = [f"{_some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
         more = " And so on." if len(reasons) > _MAX_REASONS else ""
         populated = ["the pod's populated claims"] if group.populated else []
         own = group.claims or [other.claim for other in group.unbound]
@@ -145,14 +137,39 @@ class Planner:
         together = " together" if len(needs) > 1 else ""
         return f"No node can take {claims}{together}. {' '.join(reasons[:_MAX_REASONS])}{more}"
 
-    def _exclusion_reason(
-        self, group: ClaimGroup, node: Node, rejected: Mapping[str, str]
-    ) -> str | None:
+    def explain_pinning(self, group: ClaimGroup) -> tuple[str, str] | None:
+        """The reason and the fix, if somebody else's claim keeps the pod from nodes with room."""
+        pinned: list[str] = []
+        with_room: list[str] = []
+        claims: set[str] = set()
+        for node in self._schedulable(group) if group.placed_by_others else ():
+            conflicts = group.affinity_conflicts(node).keys()
+            if self.shortfall(group, node.name):
+                pinned += [] if conflicts else [node.name]
+            elif conflicts and conflicts <= group.placed_by_others:
+                with_room.append(node.name)
+                claims |= conflicts
+        if not pinned or not with_room:
+            return None
+        which, here = " and ".join(sorted(claims)), _some_nodes(sorted(pinned))
+        return (
+            f"The pod is tied to {here} by {which}, which Moorage doesn't place and can't move.",
+            f"Make room on {here}. Or, if nothing in {which} is needed, delete the pod and "
+            f"{which}, and make them again with a nodeSelector for a node that has room "
+            f"({_some_nodes(sorted(with_room))}) and can provide {which}. Only the scheduler "
+            "extender prevents this: set the chart's extender.enabled, and the pod's "
+            "schedulerName.",
+        )
+
+    def _schedulable(self, group: ClaimGroup) -> Iterator[Node]:
+        return (node for node in self.caches.nodes if not scheduler_unfit_reason(group.pod, node))
+
+    def _exclusion(self, group: ClaimGroup, node: Node, rejected: Mapping[str, str]) -> str | None:
         return (
             self.volume_unfit_reason(group, node)
             or scheduler_unfit_reason(group.pod, node)
             or self.shortfall(group, node.name)
-            or (self._exclusion_reason(group.target, node, {}) if group.target else None)
+            or (self._exclusion(group.target, node, {}) if group.target else None)
             or rejected.get(node.name)
         )
 
@@ -167,6 +184,6 @@ def _charge(claim: Claim | None) -> Charge | None:
     return None
 
 
-def some_nodes(nodes: list[str]) -> str:
+def _some_nodes(nodes: list[str]) -> str:
     others = len(nodes) - _MAX_NODES_A_REASON
     return ", ".join(nodes[:_MAX_NODES_A_REASON]) + (f" and {others} more" if others > 0 else "")

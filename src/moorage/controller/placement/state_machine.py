@@ -16,7 +16,6 @@ from moorage.api import names
 from moorage.controller.placement import preemption
 from moorage.controller.placement.claim_group import ClaimGroup, target_of
 from moorage.controller.placement.planner import Planner
-from moorage.controller.placement.stranding import stranding
 from moorage.kube.core import Pod
 from moorage.kube.storage import Claim
 
@@ -377,8 +376,7 @@ def _place_without_scheduler(state: PlacementState, seen: Observation, now: floa
 def _report_unplaceable(state: PlacementState, seen: Observation, now: float) -> Transition:
     """The warnings that no node fits. Rejections lapse here, to give those nodes another try."""
     message, claims = seen.planner.explain(seen.group, state.rejected), seen.group.claims
-    if stranded := stranding(seen.planner, seen.group):
-        message = f"{message} {stranded.reason} {stranded.fix}"
+    message = " ".join([message, *(seen.planner.explain_pinning(seen.group) or ())])
     left = max(state.rejected_at + _REJECTION_SECONDS - now, 0) if state.rejected else None
     warnings = [PostEvent(claim, message, warning=True) for claim in claims]
     return Transition(state if left else replace(state, rejected={}), warnings, left, claims[0])

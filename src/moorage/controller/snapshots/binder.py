@@ -87,9 +87,8 @@ class Binder:
         if content and content.spec.driver != self._caches.driver:
             return
         if snapshot.deleting:
-            await self._delete(
-                snapshot, content if content and content.bound_to(snapshot) else None
-            )
+            bound = content if content and content.bound_to(snapshot) else None
+            await self._delete(snapshot, bound)
             return
         try:
             snapshot, content = await (
@@ -111,10 +110,7 @@ class Binder:
             return content.spec.driver != caches.driver
         volume = caches.volume_of(self._source_claim(snapshot))
         named = self._classes.named(snapshot.spec.volume_snapshot_class_name)
-        drivers = [
-            *([volume.spec.csi.driver] if volume else []),
-            *([named.driver] if named else []),
-        ]
+        drivers = ([volume.spec.csi.driver] if volume else []) + ([named.driver] if named else [])
         return bool(drivers) and caches.driver not in drivers
 
     def _source_claim(self, snapshot: Snapshot) -> Claim | None:
@@ -162,7 +158,7 @@ class Binder:
             problem = "is being deleted"
         elif volume is None or not volume.bound_to(claim):
             problem = "is not bound yet"
-        elif volume.spec.csi.driver != self._caches.driver:
+        elif not self._caches.is_own(volume):
             problem = f"is not a volume of {self._caches.driver}. Use a class of its own driver"
         else:
             return volume
