@@ -14,8 +14,7 @@ import uvloop
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from moorage.controller.placement import extender_limits
-from moorage.controller.placement.extender import Extender
+from moorage.controller.placement.extender import MAX_NODES, Extender
 from moorage.util import http_server
 from moorage.util.aio import run_together
 from moorage.util.quantity import MiB
@@ -43,7 +42,7 @@ class Server:
         routes = {
             "GET /healthz": http_server.probe(lambda: None),
             "POST /hold": hold,
-            "POST /filter": extender_limits.limited(Extender("spread").filter),
+            **Extender("spread").routes(),
         }
         self.loop.run_until_complete(
             run_together(http_server.serve(self.address, routes), self.stop.wait())
@@ -184,7 +183,7 @@ POD = b'"Pod":{"metadata":{},"spec":{}}'
         b'{"x":' + b"[" * 20_000,
         b'{"Pod":{"metadata":{"name":"\xff"},"spec":{}}}',
         b'{"Pod":{"metadata":{},"spec":{"tolerations":[%s{}]}}}' % (b"{}," * 2 * MiB),
-        b'{%s,"NodeNames":[%s"a"]}' % (POD, b'"a",' * extender_limits.MAX_NODES),
+        b'{%s,"NodeNames":[%s"a"]}' % (POD, b'"a",' * MAX_NODES),
         b'{%s,"Nodes":{"items":[0]}}' % POD,
         b'{%s,"Nodes":{"items":[{"metadata":0}]}}' % POD,
         b'{%s,"Nodes":{"items":[%s{}]}}' % (POD, b'{"metadata":{}},' * 30_000),

@@ -6,7 +6,6 @@ from moorage.api import names
 from moorage.cli.daemons import daemon, probes
 from moorage.controller.manager import Controller
 from moorage.controller.placement.extender import POLICIES, Extender
-from moorage.controller.placement.extender_limits import limited
 from moorage.kube.client import Kube
 from moorage.kube.election import Election, LeaseTiming, own_identity
 from moorage.kube.objects import Key
@@ -49,12 +48,8 @@ async def _run(options: argparse.Namespace) -> None:
         controller = SnapshotController(kube, options.driver, bind_snapshots=options.bind_snapshots)
         lease += f"-{options.driver.lower()}"
     election = Election(kube, Key(kube.namespace, lease), own_identity(), LeaseTiming())
-    routes = {
-        **probes.routes(lambda: None if controller.ready else "The caches are filling."),
-        "POST /filter": limited(extender.filter),
-        "POST /prioritize": limited(extender.prioritize),
-        "POST /preempt": limited(extender.preempt),
-    }
+    routes = probes.routes(lambda: None if controller.ready else "The caches are filling.")
+    routes |= extender.routes()
 
     async def run_elections() -> None:
         while True:

@@ -11,13 +11,35 @@ from moorage.controller.placement.planner import Planner
 from moorage.kube.core import Pod
 from moorage.kube.objects import Object
 from moorage.util.aio import wait_for_event
-from moorage.util.http_server import Reply
+from moorage.util.errors import Invalid
+from moorage.util.http_server import Reply, Route
+from moorage.util.quantity import MiB, human_size
 
 POLICIES = ("spread", "pack")
+MAX_NODES = 20_000
+MAX_OBJECT_BYTES = 3 * MiB  # the API server's own limit
 
 # Well inside the five seconds that the scheduler gives an extender.
 _IN_FLIGHT_SECONDS = 2
 _BEST_SCORE = 10
+_NULL = msgspec.Raw(b"null")
+
+
+class _Parts(msgspec.Struct, rename="pascal"):
+    """A request's parts, undecoded. Many small values decode to ten times their size."""
+
+    pod: msgspec.Raw = _NULL
+    node_names: msgspec.Raw = _NULL
+    nodes: msgspec.Raw = _NULL
+    node_name_to_meta_victims: msgspec.Raw = _NULL
+
+
+class _Node(msgspec.Struct, gc=False):
+    metadata: msgspec.Raw
+
+
+class _Nodes(msgspec.Struct):
+    items: list[_Node] | None = None
 
 
 class _NodeList(msgspec.Struct):
@@ -75,6 +97,10 @@ class Extender:
         self.on_filter: Callable[[str, list[str]], None] | None = None
         self._policy = policy
         self._in_flight: dict[str, _InFlight] = {}
+
+    def routes(self) -> dict[str, Route]:
+        verbs = {"filter": self.filter, "prioritize": self.prioritize, "preempt": self.preempt}
+        return {f"POST /{verb}": _limited(route) for verb, route in verbs.items()}
 
     async def filter(self, body: bytes) -> Reply:
         request = msgspec.json.decode(body, type=_ExtenderArgs)
@@ -165,6 +191,35 @@ def _failed_nodes(planner: Planner, group: ClaimGroup, nodes: list[str]) -> dict
 
 def _group(planner: Planner, pod: Pod) -> ClaimGroup:
     return build_group(planner.caches, pod, pod.claim_keys())
+
+
+def _limited(route: Route) -> Route:
+    """The same route, which refuses a request that is malformed or past the limits."""
+
+    async def answer(body: bytes) -> Reply:
+        try:
+            _check(msgspec.json.decode(body, type=_Parts), body.count(b'"metadata"'))
+            return await route(body)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            raise Invalid(f"This is not a scheduler's ExtenderArgs: {error}.") from None
+
+    return answer
+
+
+def _check(parts: _Parts, objects: int) -> None:
+    _check_size(parts.pod, parts.node_names, parts.node_name_to_meta_victims)
+    if max(objects - 1, bytes(parts.node_names).count(b",") + 1) > MAX_NODES:
+        raise Invalid(f"The request is past the limit of {MAX_NODES} nodes.")
+    nodes: _Nodes | None = msgspec.json.decode(parts.nodes, type=_Nodes | None)
+    _check_size(*(node.metadata for node in (nodes and nodes.items) or ()))
+
+
+def _check_size(*parts: msgspec.Raw) -> None:
+    if any(len(part) > MAX_OBJECT_BYTES for part in parts):
+        raise Invalid(
+            "The pod, a node, or a list of names or victims is past the limit of "
+            f"{human_size(MAX_OBJECT_BYTES)}."
+        )
 
 
 def _reply(answer: object) -> Reply:
