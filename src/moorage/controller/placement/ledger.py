@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from moorage.api.capacity import PoolCapacity
-from moorage.kube.admission import Need, volume_name
+from moorage.kube.admission import VOLUME_PREFIX, Need
 from moorage.kube.node_storage import PoolReport
 from moorage.util.quantity import human_size
 
@@ -20,27 +20,23 @@ class Ledger:
 
     def __init__(self) -> None:
         self._pools: dict[str, dict[str, PoolReport]] = {}
-        self._on_disk: dict[str, frozenset[str]] = {}
+        self._on_disk: dict[str, set[str]] = {}  # UIDs by node
         self._admitted: dict[str, Charge] = {}
         self._assumed: dict[str, Charge] = {}
         self._charged: defaultdict[str, set[str]] = defaultdict(set)  # UIDs by node
-        # Those of them that the node's report doesn't show, worked out when they are first needed.
-        self._unreported: dict[str, dict[str, Need]] = {}
 
     @property
     def nodes(self) -> list[str]:
         return list(self._pools)
 
     def report(self, node: str, pools: Iterable[PoolReport] | None) -> None:
-        self._unreported.pop(node, None)
         if pools is None:
             self._pools.pop(node, None)
             self._on_disk.pop(node, None)
             return
         self._pools[node] = {pool.name: pool for pool in pools}
-        self._on_disk[node] = frozenset(
-            name for pool in self._pools[node].values() for name in pool.volumes
-        )
+        volumes = (name for pool in self._pools[node].values() for name in pool.volumes)
+        self._on_disk[node] = {name.removeprefix(VOLUME_PREFIX) for name in volumes}
 
     def admit(self, uid: str, charge: Charge | None) -> None:
         """Record what the claim's annotation says."""
@@ -61,12 +57,13 @@ class Ledger:
         return self._pools.get(node, {}).get(name)
 
     def holds(self, node: str, uid: str) -> bool:
-        return volume_name(uid) in self._on_disk.get(node, ())
+        return uid in self._on_disk.get(node, ())
 
     def capacity(self, node: str, pool: PoolReport, ignoring: Collection[str] = ()) -> PoolCapacity:
         room = pool.room
-        for uid, need in self._unreported_on(node).items():
-            if need.pool == pool.name and uid not in ignoring:
+        for uid in self._charged.get(node, set()).difference(self._on_disk.get(node, ()), ignoring):
+            need = (self._admitted.get(uid) or self._assumed[uid]).need
+            if need.pool == pool.name:
                 room = room.after(need.size, need.filesystem)
         return room
 
@@ -97,18 +94,8 @@ class Ledger:
                 free, total = free + room.free, total + pool.total_bytes
         return free, total
 
-    def _unreported_on(self, node: str) -> dict[str, Need]:
-        if node not in self._unreported:
-            self._unreported[node] = {
-                uid: (self._admitted.get(uid) or self._assumed[uid]).need
-                for uid in self._charged.get(node, ())
-                if not self.holds(node, uid)
-            }
-        return self._unreported[node]
-
     def _set(self, charges: dict[str, Charge], uid: str, charge: Charge | None) -> None:
         if before := self._admitted.get(uid) or self._assumed.get(uid):
-            self._unreported.pop(before.node, None)
             self._charged[before.node].remove(uid)
             if not self._charged[before.node]:
                 del self._charged[before.node]
@@ -117,7 +104,6 @@ class Ledger:
         else:
             charges.pop(uid, None)
         if after := self._admitted.get(uid) or self._assumed.get(uid):
-            self._unreported.pop(after.node, None)
             self._charged[after.node].add(uid)
 
 
