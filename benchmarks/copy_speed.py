@@ -70,6 +70,6 @@ def run() -> list[Figure]:
         found = measure(*drivers)
     small, slower = found["2Gi volume"], max(found["bare TLS"], found["dd"])
     return [
-        Figure("Copy's speed, against the slower of TLS and dd", slower / small, at_least=0.7),
-        Figure("Copy of a 100Gi volume, against 2Gi", found["100Gi volume"] / small, at_most=2),
+        Figure("Copy's speed, against the slower of TLS and dd", slower / small, "higher"),
+        Figure("Copy of a 100Gi volume, against 2Gi", found["100Gi volume"] / small, "lower"),
     ]

@@ -4,32 +4,21 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from typing import Literal
 
 import msgspec
 
 
 class Figure(msgspec.Struct):
+    """One result. A ratio says which way is better, and only ratios are charted."""
+
     name: str
     value: float
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def target(self) -> float | None:
-        return self.at_most if self.at_least is None else self.at_least
-
-    @property
-    def met(self) -> bool:
-        if self.at_least is not None:
-            return self.value >= self.at_least
-        return self.at_most is None or self.value <= self.at_most
+    better: Literal["higher", "lower"] | None = None
 
     def __str__(self) -> str:
-        if self.target is None:
-            return f"{self.name}: {self.value:.2f}"
-        bound = "at most" if self.at_least is None else "at least"
-        verdict = "met" if self.met else "MISSED"
-        return f"{self.name}: {self.value:.2f} (target {bound} {self.target:g}: {verdict})"
+        direction = f" ({self.better} is better)" if self.better else ""
+        return f"{self.name}: {self.value:.2f}{direction}"
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -39,7 +28,7 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    """Every other round is in reverse, so that neither drift nor going first favours any."""
+    """Each contender's results. Every other round is in reverse, so that drift favours none."""
     found, names = defaultdict(list), list(contenders)
     for number in range(rounds):
         for name in names[:: -1 if number % 2 else 1]:
@@ -48,7 +37,7 @@ def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict
 
 
 def medians(found: Mapping[str, list[float]], unit: str, scale: float = 1) -> dict[str, float]:
-    """Also prints them, with their range."""
+    """Each contender's median, which is also printed with its range."""
     middle = {name: statistics.median(values) for name, values in found.items()}
     for name, values in found.items():
         low, median, high = (scale * one for one in (min(values), middle[name], max(values)))

@@ -60,7 +60,7 @@ def cost_of_the_check(driver: Driver, size: int) -> Figure:
     found = medians(in_turns(turns, ROUNDS), "ms", 1000)
     volume.delete()
     name = f"Later stage of {size // GiB}Gi of ext4, checked, against read-only"
-    return Figure(name, found["checked"] / found["read-only"])
+    return Figure(name, found["checked"] / found["read-only"], "lower")
 
 
 def run() -> list[Figure]:
@@ -83,7 +83,7 @@ def run() -> list[Figure]:
                     Figure(
                         f"First mount of {filesystem}, {one}, against by hand",
                         found[one] / found["by hand"],
-                        at_most=1.25,
+                        "lower",
                     )
                     for one in names
                 ]

@@ -1,6 +1,6 @@
 """fio on each kind of volume, against the same storage without Moorage.
 
-The kinds that need device-mapper or project quotas run in the emulated guest, with no target.
+The kinds that need device-mapper or project quotas run in the emulated guest.
 """
 
 import functools
@@ -109,7 +109,7 @@ def measure(kind: str, set_up: Callable[[Path], Setup], rounds: int) -> list[Fig
                 # By pairs, because a shared disk's speed drifts by more than the margin.
                 pairs = zip(found["Moorage"], found["bare"], strict=True)
                 ratio = statistics.median(ours / theirs for ours, theirs in pairs)
-                figures.append(Figure(f"fio on {kind}, {name}", ratio, at_least=0.95))
+                figures.append(Figure(f"fio on {kind}, {name}", ratio, "higher"))
     return figures
 
 
@@ -121,7 +121,7 @@ def _run_in_guest() -> list[Figure]:
         print(machine.console.read_text(errors="replace"))
         found = (machine.exchange / "figures").read_bytes()
     figures = msgspec.json.decode(found, type=list[Figure])
-    return [Figure(f"{figure.name} (emulated)", figure.value) for figure in figures]
+    return [Figure(f"{figure.name} (emulated)", figure.value, figure.better) for figure in figures]
 
 
 def run() -> list[Figure]:

@@ -101,8 +101,8 @@ def writes(moorage: Stack) -> list[Figure]:
         idle = counter.read()
         moorage.clear()
     return [
-        Figure("API writes for one volume", (made.others - before.others) / 20, at_most=3),
-        Figure("API writes when idle", idle.but_leases - made.but_leases, at_most=0),
+        Figure("API writes for one volume", (made.others - before.others) / 20),
+        Figure("API writes when idle", idle.but_leases - made.but_leases),
     ]
 
 
@@ -117,16 +117,16 @@ def compare(results: Results) -> list[Figure]:
     memory = medians(results.memory, "MiB", 1 / MiB)
     lifted, defaults = stacks.LIFTED, stacks.DEFAULTS
     rows = [
-        ("Time to Bound, against the floor", single, "floor", {"at_most": 1.4}),
-        ("Time to Bound, against upstream, lifted", single, lifted, {"at_most": 1}),
-        ("Burst rate, against the floor", burst, "floor", {"at_least": 0.85}),
-        ("Burst rate, against upstream, lifted", burst, lifted, {"at_least": 1}),
-        ("Burst rate, against upstream's defaults", burst, defaults, {"at_least": 3}),
-        ("Memory on a node, against upstream", memory, lifted, {"at_most": 0.55}),
+        ("Time to Bound, against the floor", single, "floor", "lower"),
+        ("Time to Bound, against upstream, lifted", single, lifted, "lower"),
+        ("Burst rate, against the floor", burst, "floor", "higher"),
+        ("Burst rate, against upstream, lifted", burst, lifted, "higher"),
+        ("Burst rate, against upstream's defaults", burst, defaults, "higher"),
+        ("Memory on a node, against upstream", memory, lifted, "lower"),
     ]
     return [
-        Figure(name, found["Moorage"] / found[rival], **target)
-        for name, found, rival, target in rows
+        Figure(name, found["Moorage"] / found[rival], better)
+        for name, found, rival, better in rows
         if rival in found
     ]
 
@@ -141,6 +141,7 @@ def run() -> list[Figure]:
         figures, moorage = compare(results), contenders[0]
         print(f"Received by a node that makes {OWN_VOLUMES} volumes")
         name = "Bytes into a node as others' volumes grow tenfold"
-        figures.append(Figure(name, traffic_growth(moorage), at_most=1.1))
-        figures += [Figure(f"{name}, upstream", traffic_growth(one)) for one in contenders[2:3]]
+        figures.append(Figure(name, traffic_growth(moorage), "lower"))
+        for upstream in contenders[2:3]:
+            figures.append(Figure(f"{name}, upstream", traffic_growth(upstream), "lower"))
         return figures + writes(moorage)

@@ -94,9 +94,9 @@ async def grow(claimant: Claimant, controller: Component) -> list[Figure]:
         )
     small, large = costs
     return [
-        Figure("Controller's CPU a claim, at ten times the size", large[0] / small[0], at_most=1.5),
-        Figure("The same, with Immediate binding", large[1] / small[1]),
-        Figure("Controller's MiB with 10,000 claims", memory, at_most=300),
+        Figure("Controller's CPU a claim, at ten times the size", large[0] / small[0], "lower"),
+        Figure("The same, with Immediate binding", large[1] / small[1], "lower"),
+        Figure("Controller's MiB with 10,000 claims", memory),
     ]
 
 

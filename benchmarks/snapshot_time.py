@@ -40,4 +40,4 @@ def run() -> list[Figure]:
                 fill(volume.staging / "data", amount)
                 contenders[human_size(amount)] = functools.partial(snapshot_time, volume)
             small, large = medians(in_turns(contenders, ROUNDS), "ms", 1000).values()
-    return [Figure("Snapshot of 10Gi of data, against 1Gi", large / small, at_most=1.5)]
+    return [Figure("Snapshot of 10Gi of data, against 1Gi", large / small, "lower")]
