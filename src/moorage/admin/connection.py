@@ -33,14 +33,14 @@ def connect(kubeconfig: Path | None, context: str | None, namespace: str | None)
 
 
 def merge(files: list[Path]) -> KubeConfig:
-    """Of two files that define one name, the first wins."""
+    """One kubeconfig made of these files. Where two define one name, the first wins."""
     merged: dict[str, Any] = {section: [] for section in _SECTIONS}
     for file in reversed(files):
         try:
             document = yaml.safe_load(file.read_bytes()) or {}
             for section, field in _SECTIONS.items():
                 for entry in document.get(section) or ():
-                    settings = _anchored(entry.get(field) or {}, file.absolute().parent)
+                    settings = _with_absolute_paths(entry.get(field) or {}, file.absolute().parent)
                     merged[section].append({"name": entry["name"], field: settings})
         except OSError as error:
             raise Invalid(f"The kubeconfig {file} can't be read: {error.strerror}.") from None
@@ -54,6 +54,6 @@ def merge(files: list[Path]) -> KubeConfig:
         raise Invalid(f"The kubeconfig is wrong: {error}.") from None
 
 
-def _anchored(settings: dict[str, Any], directory: Path) -> dict[str, Any]:
+def _with_absolute_paths(settings: dict[str, Any], directory: Path) -> dict[str, Any]:
     files = {key: str(directory / settings[key]) for key in _FILE_SETTINGS if settings.get(key)}
     return settings | files

@@ -1,20 +1,28 @@
-"""Checks an installation. What only a node can know, its agent has put in its NodeStorage."""
+"""`doctor`: checks an installation. Each agent reports its host's checks in its NodeStorage."""
 
 from collections.abc import Iterator
 
 from moorage.admin import host_checks, liveness, volume_checks
 from moorage.admin.cluster_state import ClusterState, Row
-from moorage.admin.kinds import ClusterRole, CsiNode, Definition
 from moorage.api import names, parameters
 from moorage.kube.node_storage import Finding
-from moorage.kube.objects import Key
+from moorage.kube.objects import Api, Key, Object
+from moorage.kube.storage import CsiNode
 from moorage.util.errors import Invalid, choices
 
-_ON_NODES = {
+_HOST_CHECKS = {
     host_checks.TOOLS: "Every agent has the programs that its pools and the classes need.",
     host_checks.KERNEL: "Every kernel has the devices and filesystems that they need.",
     host_checks.MOUNTS: "Mounts propagate from every agent to its kubelet.",
 }
+
+
+class ClusterRole(Object, frozen=True):
+    api = Api("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles")
+
+
+class Crd(Object, frozen=True):
+    api = Api("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 
 
 class Check(Row, frozen=True, kw_only=True):
@@ -30,17 +38,17 @@ class Check(Row, frozen=True, kw_only=True):
         return cls(topic=topic, result=result, node=node, message=finding.problem, fix=finding.fix)
 
 
-async def examine(cluster: ClusterState) -> list[Check]:
+async def run_checks(cluster: ClusterState) -> list[Check]:
     reports = sorted(cluster.reports, key=lambda report: report.name)
     on_nodes = [Check.of(one, report.name) for report in reports for one in report.status.findings]
     checks = [await _controller(cluster)]
     checks += await _agents(cluster) or [_ok("agents", "Every node's agent is serving.")]
-    for topic, well in _ON_NODES.items() if reports else ():
-        checks += [one for one in on_nodes if one.topic == topic] or [_ok(topic, well)]
+    for topic, passed in _HOST_CHECKS.items() if reports else ():
+        checks += [one for one in on_nodes if one.topic == topic] or [_ok(topic, passed)]
     checks += list(_pools(cluster)) or [_ok("pools", "Every pool is healthy.")]
     checks += list(_classes(cluster)) or [_ok("classes", "Every class names a pool that exists.")]
     checks.append(await _snapshots(cluster))
-    volumes = [Check.of(one, node) for node, one in await volume_checks.examine(cluster)]
+    volumes = [Check.of(one, node) for node, one in await volume_checks.findings(cluster)]
     checks += volumes or [_ok("volumes", "The disks and the cluster agree.")]
     return checks
 
@@ -58,7 +66,7 @@ def _warning(topic: str, message: str, fix: str, node: str = "") -> Check:
 
 
 async def _controller(cluster: ClusterState) -> Check:
-    if await cluster.is_led_by(names.CONTROLLER_LEASE):
+    if await cluster.has_leader(names.CONTROLLER_LEASE):
         return _ok("controller", "A controller is leading.")
     fix = "See `kubectl describe pods -A -l app.kubernetes.io/name=moorage`."
     return _problem("controller", "No controller is leading, so no new claim is admitted.", fix)
@@ -77,7 +85,7 @@ async def _agents(cluster: ClusterState) -> list[Check]:
         if pod and not pod.ready:
             fix = f"See `kubectl describe pod -n {pod.key.namespace} {pod.name}`."
             fix += " If kubelet's directory isn't found, or isn't shared, set kubeletDir."
-            message = f"Its agent is not ready{pod.complaint and ': '}{pod.complaint}."
+            message = f"Its agent is not ready{pod.waiting_reason and ': '}{pod.waiting_reason}."
             checks.append(_problem("agents", message, fix, node))
         elif not pod and (pods or not report):
             fix = "If it should have one, see the chart's node.nodeSelector and node.tolerations."
@@ -93,9 +101,8 @@ async def _agents(cluster: ClusterState) -> list[Check]:
 
 def _pools(cluster: ClusterState) -> Iterator[Check]:
     if not any(report.status.pools for report in cluster.reports):
-        yield _problem(
-            "pools", "No node reports a pool.", "Check the agents and the chart's pools."
-        )
+        fix = "Check the agents and the chart's pools."
+        yield _problem("pools", "No node reports a pool.", fix)
     for report in sorted(cluster.reports, key=lambda report: report.name):
         node = report.name
         if report.status.message:
@@ -114,9 +121,8 @@ def _classes(cluster: ClusterState) -> Iterator[Check]:
     pools = {pool.name for report in cluster.reports for pool in report.status.pools}
     ours = cluster.own_classes()
     if not ours:
-        yield _problem(
-            "classes", "No StorageClass uses Moorage.", "Set the chart's storageClasses."
-        )
+        fix = "Set the chart's storageClasses."
+        yield _problem("classes", "No StorageClass uses Moorage.", fix)
     for storage_class in ours:
         try:
             pool = parameters.parse(storage_class.parameters).pool
@@ -129,11 +135,11 @@ def _classes(cluster: ClusterState) -> Iterator[Check]:
 
 
 async def _snapshots(cluster: ClusterState) -> Check:
-    if not await cluster.kube.get(Definition, Key("", "volumesnapshots.snapshot.storage.k8s.io")):
+    if not await cluster.kube.get(Crd, Key("", "volumesnapshots.snapshot.storage.k8s.io")):
         fix = "For snapshots, install the CRDs of kubernetes-csi/external-snapshotter."
         return _warning("snapshots", "The cluster has no snapshot CRDs.", fix)
     ours = bool(await cluster.kube.get(ClusterRole, Key("", "moorage-snapshot-binder")))
-    theirs = await cluster.is_led_by("snapshot-controller-leader")
+    theirs = await cluster.has_leader("snapshot-controller-leader")
     if ours and theirs:
         message = "Both Moorage and a snapshot-controller bind snapshots."
         return _problem("snapshots", message, "Set the chart's snapshots.bind to false.")

@@ -1,8 +1,8 @@
-"""Why a claim is as it is, and what would change that. It asks the controller's own planner."""
+"""`explain`: the reason for a claim's state, and a fix. It uses the controller's own planner."""
 
 import msgspec
 
-from moorage.admin import listing, volume_locations
+from moorage.admin import volume_locations
 from moorage.admin.cluster_state import ClusterState, Row
 from moorage.api import names
 from moorage.controller.placement.claim_group import ClaimGroup, build_group, target_of
@@ -16,10 +16,10 @@ from moorage.util.errors import NotFound
 from moorage.util.quantity import human_size
 
 _MAX_EVENTS = 5
-_ASK_DOCTOR = "Run `moorage doctor`."
+_RUN_DOCTOR = "Run `moorage doctor`."
 
 
-class Verdict(Row, frozen=True, kw_only=True):
+class NodeFit(Row, frozen=True, kw_only=True):
     node: str
     fits: bool
     reason: str
@@ -29,7 +29,7 @@ class Verdict(Row, frozen=True, kw_only=True):
 class Explanation(Row, frozen=True):
     reason: str
     fix: str = ""
-    nodes: list[Verdict] = []
+    nodes: list[NodeFit] = []
     claim: str = ""
     phase: str = ""
     events: list[str] = []
@@ -44,14 +44,14 @@ async def explain_claim(cluster: ClusterState, key: Key) -> Explanation:
     events, _ = await cluster.kube.list(Event, about)
     events.sort(key=lambda event: int(event.metadata.resource_version))
     return msgspec.structs.replace(
-        await _account_for(cluster, claim),
+        await _explain(cluster, claim),
         claim=str(key),
         phase="Terminating" if claim.deleting else claim.status.phase,
         events=[f"{event.reason}: {event.message}" for event in events[-_MAX_EVENTS:]],
     )
 
 
-async def _account_for(cluster: ClusterState, claim: Claim) -> Explanation:
+async def _explain(cluster: ClusterState, claim: Claim) -> Explanation:
     if claim.deleting:
         return await _deleting(cluster, claim)
     if not claim.spec.volume_name:
@@ -69,8 +69,9 @@ async def _account_for(cluster: ClusterState, claim: Claim) -> Explanation:
 
 
 async def _deleting(cluster: ClusterState, claim: Claim) -> Explanation:
-    if pods := (await listing.pods_by_claim(cluster.kube, claim.key.namespace))[claim.key]:
-        return Explanation(f"It is still used by {', '.join(pods)}.", "Delete those pods.")
+    if pods := (await cluster.scheduled_pods(claim.key.namespace))[claim.key]:
+        users = ", ".join(pod.name for pod in pods)
+        return Explanation(f"It is still used by {users}.", "Delete those pods.")
     return Explanation(
         f"It is held by {', '.join(claim.metadata.finalizers)}.",
         "Let the clones and snapshots that are being made from it finish, or delete them.",
@@ -78,9 +79,9 @@ async def _deleting(cluster: ClusterState, claim: Claim) -> Explanation:
 
 
 async def _bound(cluster: ClusterState, claim: Claim, volume: PersistentVolume) -> Explanation:
-    node, pool, report = cluster.home(volume)
+    node, pool, report = cluster.locate(volume)
     for one in volume_locations.moved(cluster):
-        if one.holder.uid == volume.uid:
+        if one.stored.uid == volume.uid:
             moved = f"Its volume's disk has moved from {node} to {one.node}."
             return Explanation(moved, "Run `moorage recover`.")
     if not cluster.nodes.named(node):
@@ -93,14 +94,12 @@ async def _bound(cluster: ClusterState, claim: Claim, volume: PersistentVolume) 
     if report and not volume_locations.has_data(cluster, volume):
         return Explanation(f"Its data is missing from pool {pool} on {node}.", report.message)
     wanted, has = claim.requested_bytes, volume.spec.capacity.bytes
-    if wanted <= claim.status.capacity.bytes:
+    if wanted <= (had := claim.status.capacity.bytes):
         where = f"{human_size(has)} in pool {pool} on {node}"
         if report is None:
-            return Explanation(f"It is bound to {where}, which doesn't report it.", _ASK_DOCTOR)
+            return Explanation(f"It is bound to {where}, which doesn't report it.", _RUN_DOCTOR)
         return Explanation(f"It is bound to {where}, and waits for nothing.")
-    growing = (
-        f"It is growing from {human_size(claim.status.capacity.bytes)} to {human_size(wanted)}"
-    )
+    growing = f"It is growing from {human_size(had)} to {human_size(wanted)}"
     errors = [one.message for one in claim.status.conditions if one.type.endswith("ResizeError")]
     if has < wanted and report and wanted - has > report.free_bytes:
         return Explanation(
@@ -112,8 +111,8 @@ async def _bound(cluster: ClusterState, claim: Claim, volume: PersistentVolume) 
     if errors:
         return Explanation(f"{growing}, and that failed.", errors[0])
     if has < wanted:
-        return Explanation(f"{growing}. The agent on {node} is to grow the volume.", _ASK_DOCTOR)
-    if (await listing.pods_by_claim(cluster.kube, claim.key.namespace))[claim.key]:
+        return Explanation(f"{growing}. The agent on {node} is to grow the volume.", _RUN_DOCTOR)
+    if (await cluster.scheduled_pods(claim.key.namespace))[claim.key]:
         return Explanation(
             f"{growing}. The volume has grown, and kubelet finishes at its next sync."
         )
@@ -179,21 +178,21 @@ async def _pending(cluster: ClusterState, claim: Claim) -> Explanation:
     if not claim.selected_node:
         group.target = target_of(cluster, group)
     planner = Planner(cluster)
-    nodes = [_verdict(planner, group, node) for node in cluster.nodes]
-    nodes.sort(key=lambda verdict: (not verdict.fits, verdict.node))
-    if not any(verdict.fits for verdict in nodes):
+    nodes = [_fit(planner, group, node) for node in cluster.nodes]
+    nodes.sort(key=lambda fit: (not fit.fits, fit.node))
+    if not any(fit.fits for fit in nodes):
         reason = planner.explain(group, {})
         if pinning := planner.explain_pinning(group):
             cause, fix = pinning
             return Explanation(f"{reason} {cause}", fix, nodes)
         return Explanation(reason, "Any one of the fixes below.", nodes)
-    return msgspec.structs.replace(await _despite_room(cluster, group), nodes=nodes)
+    return msgspec.structs.replace(await _pending_with_capacity(cluster, group), nodes=nodes)
 
 
-async def _despite_room(cluster: ClusterState, group: ClaimGroup) -> Explanation:
+async def _pending_with_capacity(cluster: ClusterState, group: ClaimGroup) -> Explanation:
     pod = group.pod
-    if not await cluster.is_led_by(names.CONTROLLER_LEASE):
-        return Explanation("No Moorage controller is leading, so nothing is admitted.", _ASK_DOCTOR)
+    if not await cluster.has_leader(names.CONTROLLER_LEASE):
+        return Explanation("No Moorage controller is leading, so nothing is admitted.", _RUN_DOCTOR)
     if pod is None and not group.pending_claims[0].storage_class.immediate:
         return Explanation("Its class waits for the first pod.", "Start a pod that uses it.")
     if pod and group.missing:
@@ -217,7 +216,7 @@ async def _despite_room(cluster: ClusterState, group: ClaimGroup) -> Explanation
     return Explanation("There is room, and it is being placed.")
 
 
-def _verdict(planner: Planner, group: ClaimGroup, node: Node) -> Verdict:
+def _fit(planner: Planner, group: ClaimGroup, node: Node) -> NodeFit:
     ledger, name = planner.ledger, node.name
     if reason := planner.volume_unfit_reason(group, node):
         fix = "Use a node that the class, the source and the pod's other volumes all allow."
@@ -225,23 +224,23 @@ def _verdict(planner: Planner, group: ClaimGroup, node: Node) -> Verdict:
         fix = "Change the pod's spec, or the node's labels or taints."
         fix = f"Run `kubectl uncordon {name}`." if node.spec.unschedulable else fix
     elif reason := planner.shortfall(group, name):
-        fix = _way_to_room(planner, group, name)
-    elif group.target and not (wanted := _verdict(planner, group.target, node)).fits:
+        fix = _capacity_fix(planner, group, name)
+    elif group.target and not (wanted := _fit(planner, group.target, node)).fits:
         return wanted
     else:
         left = human_size(ledger.free_after(name, group.needs_on(node))[0])
-        return Verdict(node=name, fits=True, reason=f"it fits, and would leave {left} free")
-    return Verdict(node=name, fits=False, reason=reason, fix=fix)
+        return NodeFit(node=name, fits=True, reason=f"it fits, and would leave {left} free")
+    return NodeFit(node=name, fits=False, reason=reason, fix=fix)
 
 
-def _way_to_room(planner: Planner, group: ClaimGroup, node: str) -> str:
+def _capacity_fix(planner: Planner, group: ClaimGroup, node: str) -> str:
     if node not in planner.ledger.nodes:
-        return _ASK_DOCTOR
+        return _RUN_DOCTOR
     for need in planner.needs(group, node).values():
         if (pool := planner.ledger.pool(node, need.pool)) is None:
             return f"Add the pool {need.pool} to the chart's pools, with a nodeSelector it matches."
         if not pool.healthy:
-            return _ASK_DOCTOR
+            return _RUN_DOCTOR
         if pool.filesystem_only and not need.filesystem:
             return "Set volumeMode to Filesystem, or use a class of another pool."
     return f"Ask for less, enlarge the pool, or free some: `moorage volumes -A --node {node}`."

@@ -1,19 +1,21 @@
 """The rows of `status`, `volumes` and `snapshots`."""
 
 import asyncio
-from collections import defaultdict
+from typing import TypeVar
 
 import msgspec
 
 from moorage.admin import liveness
-from moorage.admin.cluster_state import ClusterState, Row
-from moorage.kube.client import ApiError, Kube, Selector
-from moorage.kube.core import Pod
+from moorage.admin.cluster_state import ClusterState, Location, Row, StorageObject, owner_key
+from moorage.kube.client import ApiError, Kube
 from moorage.kube.objects import Key, Part, Reference
 from moorage.kube.snapshots import Content
+from moorage.kube.storage import Claim
 
-_KUBELET_SECONDS = 5
-_KUBELETS_AT_ONCE = 32
+_KUBELET_TIMEOUT_SECONDS = 5
+_MAX_KUBELET_REQUESTS = 32
+
+_Stored = TypeVar("_Stored", bound=StorageObject)
 
 
 class PoolRow(Row, frozen=True, kw_only=True):
@@ -82,76 +84,63 @@ async def pools(cluster: ClusterState) -> list[PoolRow]:
 
 
 async def volumes(cluster: ClusterState, namespace: str, node: str) -> list[VolumeRow]:
-    """By node, the largest first. An empty namespace or node means all."""
-    chosen = [
-        (volume, owner, home)
-        for volume in cluster.own_volumes()
-        if namespace in ("", (owner := volume.spec.claim_ref or Reference()).namespace)
-        if node in ("", (home := cluster.home(volume)).node)
-    ]
-    users = await pods_by_claim(cluster.kube, namespace)
-    in_use = {home.node for _, owner, home in chosen if users[owner.key]}
-    used = await _used_bytes(cluster.kube, in_use)
+    """The volumes by node, the largest first. An empty namespace or node means all."""
+    chosen = _select(cluster, cluster.own_volumes(), namespace, node)
+    users = await cluster.scheduled_pods(namespace)
+    used = await _used_bytes(cluster.kube, {at.node for _, claim, at in chosen if users[claim]})
     rows = []
-    for volume, owner, home in chosen:
+    for volume, claim, location in chosen:
         bound = volume.status.phase == "Bound"
         rows.append(
             VolumeRow(
-                namespace=owner.namespace,
-                claim=owner.name,
+                namespace=claim.namespace,
+                claim=claim.name,
                 volume=volume.name,
-                node=home.node,
-                pool=home.pool,
+                node=location.node,
+                pool=location.pool,
                 size_bytes=volume.spec.capacity.bytes,
-                used_bytes=used.get(owner.key) if bound else None,
-                status=volume.status.phase if cluster.nodes.named(home.node) else "NodeGone",
-                pods=users[owner.key] if bound else [],
+                used_bytes=used.get(claim) if bound else None,
+                status=volume.status.phase if cluster.nodes.named(location.node) else "NodeGone",
+                pods=[pod.name for pod in users[claim]] if bound else [],
             )
         )
     return sorted(rows, key=lambda row: (row.node, -row.size_bytes, row.namespace, row.claim))
 
 
 def snapshots(cluster: ClusterState, namespace: str, node: str) -> list[SnapshotRow]:
-    restores = cluster.claims.index(
-        lambda claim: (
-            [claim.sibling(claim.source.name)] if claim.source and claim.source.is_snapshot else []
-        )
-    )
-    rows = []
-    for content in cluster.own_contents():
-        owner, home = content.spec.volume_snapshot_ref, cluster.home(content)
-        if namespace in ("", owner.namespace) and node in ("", home.node):
-            snapshot = cluster.snapshots.get(owner.key)
-            snapshot = snapshot if snapshot and content.bound_to(snapshot) else None
-            rows.append(
-                SnapshotRow(
-                    namespace=owner.namespace,
-                    snapshot=owner.name,
-                    content=content.name,
-                    source=snapshot.spec.source.persistent_volume_claim_name if snapshot else "",
-                    node=home.node,
-                    pool=home.pool,
-                    size_bytes=content.status.restore_size,
-                    status=_snapshot_status(content) if snapshot else "Released",
-                    restores=sorted(one.name for one in restores[owner.key]) if snapshot else [],
-                )
+    rows, restores = [], cluster.claims.index(_source_snapshot)
+    for content, owner, location in _select(cluster, cluster.own_contents(), namespace, node):
+        snapshot = cluster.snapshot_of(content)
+        rows.append(
+            SnapshotRow(
+                namespace=owner.namespace,
+                snapshot=owner.name,
+                content=content.name,
+                source=snapshot.spec.source.persistent_volume_claim_name if snapshot else "",
+                node=location.node,
+                pool=location.pool,
+                size_bytes=content.status.restore_size,
+                status=_snapshot_status(content) if snapshot else "Released",
+                restores=sorted(one.name for one in restores[owner]) if snapshot else [],
             )
+        )
     return sorted(rows, key=lambda row: (row.node, -row.size_bytes, row.namespace, row.snapshot))
 
 
-async def pods_by_claim(kube: Kube, namespace: str) -> defaultdict[Key, list[str]]:
-    """The names of the pods that hold each claim on some node."""
-    users = await users_by_claim(kube, namespace)
-    return defaultdict(list, {key: [pod.name for pod in pods] for key, pods in users.items()})
+def _select(
+    cluster: ClusterState, objects: list[_Stored], namespace: str, node: str
+) -> list[tuple[_Stored, Key, Location]]:
+    """The objects of this namespace and node, each with its owner's key and its location."""
+    found = ((one, owner_key(one), cluster.locate(one)) for one in objects)
+    return [
+        (one, owner, location)
+        for one, owner, location in found
+        if namespace in ("", owner.namespace) and node in ("", location.node)
+    ]
 
 
-async def users_by_claim(kube: Kube, namespace: str) -> defaultdict[Key, list[Pod]]:
-    pods, _ = await kube.list(Pod, Selector(fields="spec.nodeName!=", namespace=namespace))
-    users = defaultdict(list)
-    for pod in pods:
-        for key in pod.claim_keys():
-            users[key].append(pod)
-    return users
+def _source_snapshot(claim: Claim) -> list[Key]:
+    return [claim.sibling(claim.source.name)] if claim.source and claim.source.is_snapshot else []
 
 
 def _snapshot_status(content: Content) -> str:
@@ -174,12 +163,12 @@ class _Stats(Part, frozen=True):
 
 
 async def _used_bytes(kube: Kube, nodes: set[str]) -> dict[Key, int]:
-    """As each kubelet last measured. One that can't be asked leaves its volumes out."""
-    turns = asyncio.Semaphore(_KUBELETS_AT_ONCE)
+    """Each claim's usage as kubelet last measured it, if that kubelet answers."""
+    limit = asyncio.Semaphore(_MAX_KUBELET_REQUESTS)
 
     async def ask(node: str) -> _Stats:
         try:
-            async with turns, asyncio.timeout(_KUBELET_SECONDS):
+            async with limit, asyncio.timeout(_KUBELET_TIMEOUT_SECONDS):
                 summary = await kube.read(f"/api/v1/nodes/{node}/proxy/stats/summary")
             return msgspec.json.decode(summary, type=_Stats)
         except (ApiError, TimeoutError, msgspec.DecodeError):

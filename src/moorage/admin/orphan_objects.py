@@ -1,4 +1,4 @@
-"""The PV or the snapshot content that an orphan gets, whether to be kept or to be deleted."""
+"""Builds the PV or the snapshot content for an orphan that is being adopted or deleted."""
 
 from collections.abc import Sequence
 

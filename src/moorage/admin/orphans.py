@@ -1,13 +1,10 @@
-"""What is on a disk and has no owner: no object at all, or a PV that was released and retained."""
+"""Finds orphans: volumes and snapshots with no object, or only a Released, retained PV."""
 
 from moorage.admin import volume_locations
 from moorage.admin.cluster_state import ClusterState, Row, handle_of, node_label, storage_id_of
 from moorage.api import names
 from moorage.api.names import name_in
 from moorage.kube.admission import volume_name
-from moorage.kube.objects import Reference
-from moorage.kube.snapshots import Content
-from moorage.kube.storage import PersistentVolume
 from moorage.util.errors import Conflict, NotFound, WrongState
 
 
@@ -19,7 +16,7 @@ class OrphanRow(Row, frozen=True, kw_only=True):
     id: str
     size_bytes: int
     filesystem: str  # empty for raw block
-    namespace: str  # with `claim`, whose it was
+    namespace: str  # of the claim that it was made for
     claim: str
     created: str
     released: bool = False  # it still has its PV, of this name
@@ -33,6 +30,12 @@ def find(cluster: ClusterState) -> list[OrphanRow]:
     return sorted(rows, key=lambda row: (row.node, row.namespace, row.claim, row.name))
 
 
+def find_unmoved(cluster: ClusterState) -> list[OrphanRow]:
+    """The orphans, less those whose PV or content still names the node that their disk left."""
+    moved = {(one.node, one.orphan.id) for one in volume_locations.moved(cluster)}
+    return [one for one in find(cluster) if (one.node, one.id) not in moved]
+
+
 def pick(cluster: ClusterState, name: str, node: str) -> OrphanRow:
     found = [one for one in find(cluster) if one.name == name and node in ("", one.node)]
     if not found:
@@ -43,7 +46,7 @@ def pick(cluster: ClusterState, name: str, node: str) -> OrphanRow:
     for one in volume_locations.moved(cluster):
         if (one.node, one.orphan.id) == (found[0].node, found[0].id):
             raise WrongState(
-                f"{name} belongs to {volume_locations.describe([one.holder])}, whose disk has "
+                f"{name} belongs to {volume_locations.describe([one.stored])}, whose disk has "
                 f"moved from {one.old_node}. Run `moorage recover` first."
             )
     return found[0]
@@ -51,8 +54,7 @@ def pick(cluster: ClusterState, name: str, node: str) -> OrphanRow:
 
 def _without_object(cluster: ClusterState) -> list[OrphanRow]:
     # A report may be out of date, and it knows only the objects that were routed to its node.
-    holders: list[PersistentVolume | Content] = [*cluster.own_volumes(), *cluster.own_contents()]
-    named = {(node_label(holder), handle_of(holder)) for holder in holders}
+    named = {(node_label(stored), handle_of(stored)) for stored in cluster.storage_objects()}
     # After etcd is restored, a claim that is pending again is given its volume again.
     awaited = {volume_name(claim.uid) for claim in cluster.claims if claim.wants_volume}
     return [
@@ -84,14 +86,14 @@ def _released(cluster: ClusterState) -> list[OrphanRow]:
         OrphanRow(
             name=volume.name,
             kind="volume",
-            node=home.node,
-            pool=home.pool,
+            node=location.node,
+            pool=location.pool,
             id=handle_of(volume),
             size_bytes=volume.spec.capacity.bytes,
             filesystem=volume.spec.csi.fs_type,
-            namespace=(volume.spec.claim_ref or Reference()).namespace,
-            claim=(volume.spec.claim_ref or Reference()).name,
-            created=home.report.retained.get(name_in(handle_of(volume)), ""),
+            namespace=claim.namespace,
+            claim=claim.name,
+            created=location.report.retained.get(name_in(handle_of(volume)), ""),
             released=True,
             left_claim=True,
             without_data=not volume_locations.has_data(cluster, volume),
@@ -100,6 +102,6 @@ def _released(cluster: ClusterState) -> list[OrphanRow]:
         for volume in cluster.own_volumes()
         if volume.status.phase == "Released" and not volume.deleting
         if volume.spec.persistent_volume_reclaim_policy == "Retain"
-        if volume.spec.claim_ref and volume.spec.claim_ref.uid  # or it has just been reserved
-        if (home := cluster.home(volume)).report
+        if (claim := volume.spec.claim_ref) and claim.uid  # or it has just been reserved
+        if (location := cluster.locate(volume)).report
     ]

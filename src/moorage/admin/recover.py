@@ -1,4 +1,4 @@
-"""Gives orphans owners again: one by name, or all of them after the cluster's state was lost."""
+"""`orphans adopt` and `recover`: bind one orphan, or all after the cluster's state was lost."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from moorage.admin import orphan_objects, orphans, volume_locations
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.orphans import OrphanRow
-from moorage.admin.steps import Plan, Step
+from moorage.admin.steps import Plan, PlanStep
 from moorage.api import parameters
 from moorage.kube import admission
 from moorage.kube.objects import Body, Key
@@ -21,32 +21,30 @@ _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What a disk doesn't record. Each is taken from the claim if that exists."""
+class ClaimDefaults:
+    """The settings of a PV that no disk records. They apply only if the claim doesn't exist."""
 
     storage_class: str = ""
     access_mode: str = "ReadWriteOnce"
 
 
-def recover_all(cluster: ClusterState, namespace: str, terms: Terms) -> Plan:
-    """Reserve each volume that has no PV for the claim that it was last bound to."""
-    moved = {(one.node, one.orphan.id) for one in volume_locations.moved(cluster)}
+def recover_all(cluster: ClusterState, namespace: str, defaults: ClaimDefaults) -> Plan:
+    """The plan to reserve each volume that has no PV for the claim that it last had."""
     by_claim = defaultdict(list)
-    for orphan in orphans.find(cluster):
-        chosen = orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace)
-        if chosen and (orphan.node, orphan.id) not in moved:
+    for orphan in orphans.find_unmoved(cluster):
+        if orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace):
             by_claim[Key(orphan.namespace, orphan.claim)].append(orphan)
     plan, shared = Plan(), volume_locations.shared_storage(cluster)
-    for key, rivals in sorted(by_claim.items()):
+    for key, candidates in sorted(by_claim.items()):
         # A released PV needs no recovery, but it may be the one that the claim should get.
-        if all(one.released for one in rivals):
+        if all(one.released for one in candidates):
             continue
         try:
-            for places in filter(None, (shared.get(one.storage_id) for one in rivals)):
+            for places in filter(None, (shared.get(one.storage_id) for one in candidates)):
                 raise Conflict(
                     f"{key} is not recovered. {volume_locations.explain_sharing(places)}"
                 )
-            plan.steps.append(_reserve(cluster, _only(cluster, key, rivals), key, terms))
+            plan.steps.append(_reserve(cluster, _choose(cluster, key, candidates), key, defaults))
         except MoorageError as error:
             plan.refusals.append(str(error))
     return plan
@@ -66,9 +64,9 @@ def require_every_pool(cluster: ClusterState) -> None:
         )
 
 
-def adopt_orphan(cluster: ClusterState, orphan: OrphanRow, owner: Key, terms: Terms) -> Plan:
+def adopt(cluster: ClusterState, orphan: OrphanRow, owner: Key, defaults: ClaimDefaults) -> Plan:
     if orphan.kind == "volume":
-        return Plan([_reserve(cluster, orphan, owner, terms)])
+        return Plan([_reserve(cluster, orphan, owner, defaults)])
     if cluster.snapshots.get(owner):
         raise Conflict(f"The snapshot {owner} exists. Give another name with --as.")
 
@@ -81,32 +79,34 @@ def adopt_orphan(cluster: ClusterState, orphan: OrphanRow, owner: Key, terms: Te
         )
         await cluster.kube.create(Content, body)
 
-    return Plan([Step(f"Make the snapshot {owner} of {_describe(orphan)}.", bind)])
+    return Plan([PlanStep(f"Make the snapshot {owner} of {_describe(orphan)}.", bind)])
 
 
-def _only(cluster: ClusterState, key: Key, rivals: list[OrphanRow]) -> OrphanRow:
+def _choose(cluster: ClusterState, key: Key, candidates: list[OrphanRow]) -> OrphanRow:
     claim = cluster.claims.get(key)
-    named = [one for one in rivals if claim and one.name == claim.spec.volume_name]
-    # One that had left the claim was replaced by the one that hadn't.
-    candidates = named or [one for one in rivals if not one.left_claim] or rivals
-    if len(candidates) == 1:
-        return candidates[0]
-    listing = "; ".join(f"{_describe(one)}, made {one.created or 'earlier'}" for one in rivals)
+    named = [one for one in candidates if claim and one.name == claim.spec.volume_name]
+    # A volume that was released from the claim has been replaced by one that wasn't.
+    best = named or [one for one in candidates if not one.left_claim] or candidates
+    if len(best) == 1:
+        return best[0]
+    listing = "; ".join(f"{_describe(one)}, made {one.created or 'earlier'}" for one in candidates)
     raise Conflict(
-        f"{len(rivals)} volumes were made for {key}: {listing}. "
+        f"{len(candidates)} volumes were made for {key}: {listing}. "
         "Choose one with `moorage orphans adopt NAME`."
     )
 
 
-def _reserve(cluster: ClusterState, orphan: OrphanRow, key: Key, terms: Terms) -> Step:
-    """The PV is Retain, and no other claim than this one can bind to it."""
+def _reserve(
+    cluster: ClusterState, orphan: OrphanRow, key: Key, defaults: ClaimDefaults
+) -> PlanStep:
+    """The step that gives the orphan a Retain PV, which only this claim can bind."""
     kube, claim = cluster.kube, cluster.claims.get(key)
     if orphan.without_data:
         raise WrongState(
             f"The data of {_describe(orphan)} is missing, so {key} can't have it. "
             "Restore the data, or remove its record with `moorage orphans delete`."
         )
-    _require_vacant(cluster, orphan, key, claim)
+    _require_bindable(cluster, orphan, key, claim)
     # A claim that has lost its PV takes it back only if that holds its UID.
     uid = claim.uid if claim and claim.spec.volume_name else None
     reference: Body = {**key._asdict(), "uid": uid, "resourceVersion": None}
@@ -115,29 +115,28 @@ def _reserve(cluster: ClusterState, orphan: OrphanRow, key: Key, terms: Terms) -
         description += " It had been released from that claim."
     if orphan.released and (released := cluster.volumes.named(orphan.name)):
         change = {"spec": {"claimRef": reference}}
-        return Step(description, functools.partial(kube.patch, released, change))
-    storage_class = _class_for(cluster, orphan, (claim and claim.class_name) or terms.storage_class)
-    modes = claim.spec.access_modes if claim else [terms.access_mode]
+        return PlanStep(description, functools.partial(kube.patch, released, change))
+    class_name = (claim and claim.class_name) or defaults.storage_class
+    storage_class = _class_for(cluster, orphan, class_name)
+    modes = claim.spec.access_modes if claim else [defaults.access_mode]
     body = orphan_objects.volume(cluster, orphan, reference, "Retain", storage_class, modes)
-    return Step(description, functools.partial(kube.create, PersistentVolume, body))
+    return PlanStep(description, functools.partial(kube.create, PersistentVolume, body))
 
 
-def _require_vacant(
+def _require_bindable(
     cluster: ClusterState, orphan: OrphanRow, key: Key, claim: Claim | None
 ) -> None:
-    way_out = f"To keep both, run `moorage orphans adopt {orphan.name} --as NAME`."
+    fix = f"To keep both, run `moorage orphans adopt {orphan.name} --as NAME`."
     for volume in cluster.volumes:
         taken = volume.spec.claim_ref and volume.spec.claim_ref.key == key
         if taken and volume.status.phase != "Released":
-            where = f" on {node}" if (node := cluster.home(volume).node) else ""
-            raise Conflict(
-                f"{key} has the PV {volume.name}{where}, not {_describe(orphan)}. {way_out}"
-            )
+            where = f" on {node}" if (node := cluster.locate(volume).node) else ""
+            raise Conflict(f"{key} has the PV {volume.name}{where}, not {_describe(orphan)}. {fix}")
     if claim is None:
         return
     being_made = claim.wants_volume and admission.of(claim)
     if being_made or claim.deleting or claim.spec.volume_name not in ("", orphan.name):
-        raise Conflict(f"{key} is taken, so it can't have {_describe(orphan)}. {way_out}")
+        raise Conflict(f"{key} is taken, so it can't have {_describe(orphan)}. {fix}")
     mode = orphan_objects.mode(orphan)
     too_large = claim.wants_volume and claim.requested_bytes > orphan.size_bytes
     if too_large or claim.spec.volume_mode != mode:

@@ -1,30 +1,31 @@
 """A change to the cluster, as steps that can be shown before they are taken."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from moorage.kube.client import ApiError, Kube
-from moorage.kube.objects import Object
+from moorage.kube.objects import Body, Object
 from moorage.util.errors import Unavailable
 
 _TIMEOUT_SECONDS = 120
 _POLL_SECONDS = 0.2
 
 _Kind = TypeVar("_Kind", bound=Object)
+_Changes = Mapping[str, str | None]
 
 
-class Step(NamedTuple):
+class PlanStep(NamedTuple):
     description: str
     take: Callable[[], Awaitable[object]]
 
 
 @dataclass
 class Plan:
-    """Any step may be the last one taken: planning again gives the rest."""
+    """The steps of a command. It may be stopped after any: planning again gives the rest."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PlanStep] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)  # what is left undone, and why
 
     def __add__(self, other: "Plan") -> "Plan":
@@ -35,10 +36,10 @@ class Plan:
         return [step.description for step in self.steps]
 
 
-async def until_applied(
+async def retry_on_conflict(
     kube: Kube, target: _Kind, change: Callable[[_Kind], Awaitable[object]]
 ) -> None:
-    """Change the object as it is now, and again if somebody else was quicker. It may be gone."""
+    """Apply a change to the object's current version, unless the object is gone."""
     while (found := await kube.get(type(target), target.key)) and found.uid == target.uid:
         try:
             await change(found)
@@ -48,10 +49,18 @@ async def until_applied(
                 raise
 
 
+async def patch(kube: Kube, target: Object, change: Body) -> None:
+    await retry_on_conflict(kube, target, lambda found: kube.patch(found, change))
+
+
+async def annotate(kube: Kube, target: Object, annotations: _Changes, labels: _Changes) -> None:
+    await retry_on_conflict(kube, target, lambda found: kube.annotate(found, annotations, labels))
+
+
 async def wait_for(
     kube: Kube, target: _Kind, condition: Callable[[_Kind], object] = lambda _: False
 ) -> None:
-    """Return once the condition holds, or the object has gone."""
+    """Wait until the condition holds for the object, or the object is gone."""
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             while found := await kube.get(type(target), target.key):

@@ -56,7 +56,7 @@ def with_survey(
     async def run() -> _Result:
         kube = connect(kubeconfig, context, namespace)
         try:
-            return await work(await ClusterState.take(kube))
+            return await work(await ClusterState.read(kube))
         finally:
             await kube.close()
 

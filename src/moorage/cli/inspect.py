@@ -141,7 +141,7 @@ def doctor(
         detail = f"{check.message} Fix: {check.fix}" if check.fix else check.message
         return [Text(check.result, _COLOURS[check.result]), check.topic, check.node, detail]
 
-    checks = flags.with_survey(kubeconfig, context, None, checkup.examine)
+    checks = flags.with_survey(kubeconfig, context, None, checkup.run_checks)
     printing.items(checks, output, "RESULT CHECK NODE DETAIL", cells)
     if any(check.result == "problem" for check in checks):
         raise typer.Exit(1)

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from moorage.admin import delete_orphan, forget, orphans, repoint
+from moorage.admin import recover as recovery
 from moorage.admin.cluster_state import ClusterState
-from moorage.admin.recover import Terms, adopt_orphan, recover_all, require_every_pool
+from moorage.admin.recover import ClaimDefaults, recover_all, require_every_pool
 from moorage.admin.steps import Plan
 from moorage.api import names
 from moorage.api.parameters import POOL_NAME
@@ -98,7 +99,7 @@ def adopt(
         key = Key(namespace or orphan.namespace, owner or orphan.claim)
         if not all(key) or "/" in key.name:
             raise Invalid(f"Say whose {name} is to be, with -n NAMESPACE and --as NAME.")
-        return adopt_orphan(cluster, orphan, key, Terms(storage_class, access_mode))
+        return recovery.adopt(cluster, orphan, key, ClaimDefaults(storage_class, access_mode))
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
 
@@ -143,8 +144,8 @@ def recover(
         if not skip_unread:
             require_every_pool(cluster)
         only = "" if everywhere else namespace or ""
-        terms = Terms(storage_class, access_mode)
-        return await repoint.rehome(cluster, only) + recover_all(cluster, only, terms)
+        defaults = ClaimDefaults(storage_class, access_mode)
+        return await repoint.repoint_all(cluster, only) + recover_all(cluster, only, defaults)
 
     _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
 
