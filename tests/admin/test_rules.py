@@ -36,12 +36,11 @@ def test_kubeconfigs_are_merged_and_contexts_chosen_as_kubectl_does(tmp_path, mo
         asyncio.run(kube.close())
         return kube.namespace
 
-    assert namespace(None, None, None) == "of-staging"
-    assert namespace(None, "production", None) == "of-production"
-    assert namespace(None, "production", "given") == "given"
-    assert namespace(files[1], None, None) == "of-production"
+    assert namespace(None, None) == "of-staging"
+    assert namespace(None, "production") == "of-production"
+    assert namespace(files[1], None) == "of-production"
     with pytest.raises(Invalid, match="Did you mean production"):
-        namespace(None, "prodution", None)
+        namespace(None, "prodution")
 
 
 def test_a_kubeconfigs_files_are_found_beside_it(tmp_path):

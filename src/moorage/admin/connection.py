@@ -16,12 +16,12 @@ _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 _FILE_SETTINGS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-def connect(kubeconfig: Path | None, context: str | None, namespace: str | None) -> Kube:
+def connect(kubeconfig: Path | None, context: str | None) -> Kube:
     listed = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
     found = [Path(name) for name in listed.split(os.pathsep) if os.path.isfile(name)]
     files = [kubeconfig] if kubeconfig else found
     if not files and not context:
-        return Kube(None, namespace)  # in a pod, its service account
+        return Kube(None)  # in a pod, its service account
     config = merge(files)
     config.current_context = context or config.current_context
     if config.current_context not in config.contexts:
@@ -29,7 +29,7 @@ def connect(kubeconfig: Path | None, context: str | None, namespace: str | None)
         problem = f"There is no context {wrong!r}." if wrong else "Give --context."
         fix = choices(wrong or "", config.contexts) if config.contexts else "Give --kubeconfig."
         raise Invalid(f"{problem} {fix}")
-    return Kube(config, namespace)
+    return Kube(config)
 
 
 def merge(files: list[Path]) -> KubeConfig:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from moorage import __version__
-from moorage.cli import admin_flags, demo, inspect, repair, sandbox
+from moorage.cli import admin_flags as flags
+from moorage.cli import demo, inspect, repair, sandbox
 from moorage.cli.daemons import DAEMONS
 
 app = typer.Typer(
@@ -27,9 +28,9 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _moorage(
     invocation: typer.Context,
-    namespace: admin_flags.Namespace = None,
-    kubeconfig: admin_flags.Kubeconfig = None,
-    context: admin_flags.Context = None,
+    namespace: flags.Namespace = None,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
     version: Annotated[
         bool,
         typer.Option(
@@ -38,7 +39,9 @@ def _moorage(
     ] = False,
 ) -> None:
     """Node-local dynamic storage for Kubernetes."""
-    admin_flags.hand_down(invocation, namespace=namespace, kubeconfig=kubeconfig, context=context)
+    flags.pass_to_subcommand(
+        invocation, namespace=namespace, kubeconfig=kubeconfig, context=context
+    )
 
 
 def _run_daemon(context: typer.Context) -> None:

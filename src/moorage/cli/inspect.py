@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from moorage.admin import doctor as checkup
 from moorage.admin import listing
 from moorage.admin.cluster_state import ClusterState
-from moorage.admin.explain import Explanation, explain_claim
+from moorage.admin.doctor import Check, run_checks
+from moorage.admin.explain import explain_claim
 from moorage.cli import admin_flags as flags
 from moorage.cli import printing
 from moorage.cli.admin_flags import Format
@@ -20,18 +20,15 @@ _CLAIM_KINDS = ("", "pvc", "persistentvolumeclaim", "persistentvolumeclaims")
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
-def status(
-    namespace: flags.AnyNamespace = None,
-    everywhere: flags.Anywhere = False,
+@flags.command(flags.on_cluster)
+async def status(
+    cluster: ClusterState,
+    namespace: flags.IgnoredNamespace = None,
+    all_namespaces: flags.IgnoredAllNamespaces = False,
     node: flags.Node = "",
     output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
 ) -> None:
     """Show each node's pools, with their use and health."""
-
-    async def find(cluster: ClusterState) -> list[listing.PoolRow]:
-        return [row for row in await listing.pools(cluster) if node in ("", row.node)]
 
     def cells(row: listing.PoolRow) -> list[printing.Cell]:
         if not row.pool:
@@ -45,23 +42,20 @@ def status(
             Text(printing.plain(health), style),
         ]
 
-    rows = flags.with_survey(kubeconfig, context, None, find)
+    rows = [row for row in await listing.pools(cluster) if node in ("", row.node)]
     headings = "NODE POOL TYPE PROMISED FREE TOTAL VOLUMES SNAPSHOTS HEALTH"
     printing.items(rows, output, headings, cells, "No nodes were found.")
 
 
-def volumes(
+@flags.command(flags.on_cluster)
+async def volumes(
+    cluster: ClusterState,
     namespace: flags.Namespace = None,
-    everywhere: flags.Everywhere = False,
+    all_namespaces: flags.AllNamespaces = False,
     node: flags.Node = "",
     output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
 ) -> None:
     """List volumes by node, the largest first, with their owners and how full they are."""
-
-    async def find(cluster: ClusterState) -> list[listing.VolumeRow]:
-        return await listing.volumes(cluster, "" if everywhere else cluster.kube.namespace, node)
 
     def cells(row: listing.VolumeRow) -> list[printing.Cell]:
         used = "" if row.used_bytes is None else human_size(row.used_bytes)
@@ -70,23 +64,20 @@ def volumes(
             *(row.status, row.volume, ",".join(row.pods)),
         ]
 
-    rows = flags.with_survey(kubeconfig, context, namespace, find)
+    rows = await listing.volumes(cluster, _scope(cluster, namespace, all_namespaces), node)
     headings = "NAMESPACE CLAIM NODE POOL SIZE USED STATUS VOLUME PODS"
-    printing.items(rows, output, headings, cells, _none("volumes", everywhere))
+    printing.items(rows, output, headings, cells, _none_found("volumes", all_namespaces))
 
 
-def snapshots(
+@flags.command(flags.on_cluster)
+async def snapshots(
+    cluster: ClusterState,
     namespace: flags.Namespace = None,
-    everywhere: flags.Everywhere = False,
+    all_namespaces: flags.AllNamespaces = False,
     node: flags.Node = "",
     output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
 ) -> None:
     """List snapshots by node, the largest first, with the claims that were made from them."""
-
-    async def find(cluster: ClusterState) -> list[listing.SnapshotRow]:
-        return listing.snapshots(cluster, "" if everywhere else cluster.kube.namespace, node)
 
     def cells(row: listing.SnapshotRow) -> list[printing.Cell]:
         return [
@@ -94,27 +85,27 @@ def snapshots(
             *(human_size(row.size_bytes), row.status, ",".join(row.restores)),
         ]
 
-    rows = flags.with_survey(kubeconfig, context, namespace, find)
+    rows = listing.snapshots(cluster, _scope(cluster, namespace, all_namespaces), node)
     headings = "NAMESPACE SNAPSHOT SOURCE NODE POOL SIZE STATUS RESTORES"
-    printing.items(rows, output, headings, cells, _none("snapshots", everywhere))
+    printing.items(rows, output, headings, cells, _none_found("snapshots", all_namespaces))
 
 
-def explain(
-    claim: Annotated[str, typer.Argument(metavar="pvc/NAME", help="The claim.")],
-    namespace: flags.Namespace = None,
-    output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-) -> None:
-    """Say why a claim is pending or resizing, node by node, and what would fix it."""
+def _pvc_name(claim: str) -> str:
     kind, _, name = claim.rpartition("/")
     if kind.lower() not in _CLAIM_KINDS or not name:
         raise Invalid(f"{claim!r} names no claim. Write pvc/NAME, and give its namespace with -n.")
+    return name
 
-    async def find(cluster: ClusterState) -> Explanation:
-        return await explain_claim(cluster, Key(cluster.kube.namespace, name))
 
-    found = flags.with_survey(kubeconfig, context, namespace, find)
+@flags.command(flags.on_cluster)
+async def explain(
+    cluster: ClusterState,
+    name: Annotated[str, typer.Argument(metavar="pvc/NAME", help="The claim.", callback=_pvc_name)],
+    namespace: flags.Namespace = None,
+    output: flags.Output = Format.TABLE,
+) -> None:
+    """Say why a claim is pending or resizing, node by node, and what would fix it."""
+    found = await explain_claim(cluster, Key(namespace or cluster.kube.namespace, name))
     if output is not Format.TABLE:
         printing.document(found, output)
         return
@@ -128,24 +119,28 @@ def explain(
         print("\nLatest events:", *map(printing.plain, found.events), sep="\n  ")
 
 
-def doctor(
-    namespace: flags.AnyNamespace = None,
-    everywhere: flags.Anywhere = False,
+@flags.command(flags.on_cluster)
+async def doctor(
+    cluster: ClusterState,
+    namespace: flags.IgnoredNamespace = None,
+    all_namespaces: flags.IgnoredAllNamespaces = False,
     output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
 ) -> None:
     """Check the installation and every node, and say how to fix what is wrong."""
 
-    def cells(check: checkup.Check) -> list[printing.Cell]:
+    def cells(check: Check) -> list[printing.Cell]:
         detail = f"{check.message} Fix: {check.fix}" if check.fix else check.message
         return [Text(check.result, _COLOURS[check.result]), check.topic, check.node, detail]
 
-    checks = flags.with_survey(kubeconfig, context, None, checkup.run_checks)
+    checks = await run_checks(cluster)
     printing.items(checks, output, "RESULT CHECK NODE DETAIL", cells)
     if any(check.result == "problem" for check in checks):
         raise typer.Exit(1)
 
 
-def _none(what: str, everywhere: bool) -> str:
-    return f"No {what} were found{'.' if everywhere else ' in this namespace. Try -A.'}"
+def _scope(cluster: ClusterState, namespace: str | None, all_namespaces: bool) -> str:
+    return "" if all_namespaces else namespace or cluster.kube.namespace
+
+
+def _none_found(what: str, all_namespaces: bool) -> str:
+    return f"No {what} were found{'.' if all_namespaces else ' in this namespace. Try -A.'}"

@@ -45,18 +45,18 @@ def items(
 
 
 def table(headings: str, rows: Iterable[Sequence[Cell]], empty: str = "") -> None:
-    """Only the last column wraps, so that every name can be copied whole."""
+    """Print a table. Only its last column wraps, so that every name can be copied whole."""
     if not (rows := list(rows)):
         print(empty, file=sys.stderr)
         return
     grid = Table(*headings.split(), box=None, pad_edge=False, header_style="bold")
     for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else Text(_shown(cell)) for cell in row))
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(_cell_text(cell)) for cell in row))
     for column in grid.columns:
         column.no_wrap, column.overflow = column is not grid.columns[-1], "fold"
     console = Console()
     fixed = sum(
-        2 + max(len(_shown(cell)) for cell in (c.header, *c.cells)) for c in grid.columns[:-1]
+        2 + max(len(_cell_text(cell)) for cell in (c.header, *c.cells)) for c in grid.columns[:-1]
     )
     if not console.is_terminal or console.width < fixed + 30:
         console.width = _PIPE_WIDTH
@@ -68,17 +68,17 @@ def table(headings: str, rows: Iterable[Sequence[Cell]], empty: str = "") -> Non
 def bar(part: int, whole: int) -> Text:
     share = part / whole if whole else 0
     filled = round(min(max(share, 0), 1) * _BAR_WIDTH)
-    full, vacant = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
+    full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
     colour = "green" if share < 0.75 else "yellow" if share < 0.9 else "red"
     return Text.assemble(
-        (full * filled, colour), (vacant * (_BAR_WIDTH - filled), "dim"), f" {share:4.0%}"
+        (full * filled, colour), (empty * (_BAR_WIDTH - filled), "dim"), f" {share:4.0%}"
     )
 
 
-def _shown(cell: object) -> str:
-    """Names and messages come from the cluster's users, and must not steer the terminal."""
+def _cell_text(cell: object) -> str:
     return plain(str(cell)) or "-"
 
 
 def plain(text: str) -> str:
+    """The text without control characters: tenants write it, and must not steer the terminal."""
     return shorten(text, MAX_TEXT)

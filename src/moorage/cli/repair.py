@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +10,6 @@ import typer
 from moorage.admin import delete_orphan, forget, orphans, repoint
 from moorage.admin import recover as recovery
 from moorage.admin.cluster_state import ClusterState
-from moorage.admin.recover import ClaimDefaults, recover_all, require_every_pool
 from moorage.admin.steps import Plan
 from moorage.api import names
 from moorage.api.parameters import POOL_NAME
@@ -37,11 +35,46 @@ _Class = Annotated[
 ]
 
 
+def _apply(
+    make_plan: Callable[[ClusterState], Awaitable[Plan]],
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    output: flags.Output = Format.TABLE,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Show a plan, ask, and take its steps. If part of it was refused, then exit with 1."""
+    stream = sys.stdout if output is Format.TABLE else sys.stderr
+    plan = flags.on_cluster(make_plan, kubeconfig, context)
+    lines = map(printing.plain, plan.descriptions or ["There is nothing to do."])
+    print(*lines, sep="\n", file=stream, flush=True)
+
+    async def take_steps(cluster: ClusterState) -> None:
+        # The prompt may have waited for hours, and the answer was about what it showed.
+        if (fresh := await make_plan(cluster)).descriptions != plan.descriptions:
+            raise WrongState("The cluster changed meanwhile, so nothing was done. Run this again.")
+        for step in fresh.steps:
+            await step.take()
+
+    if plan.steps and dry_run:
+        print("Nothing was changed, because of --dry-run.", file=stream)
+    elif plan.steps:
+        if not yes and not typer.confirm("This can't be undone. Go on?", err=True):
+            raise WrongState("Nothing was changed.")
+        flags.on_cluster(take_steps, kubeconfig, context)
+        print("Done.", file=stream)
+    if output is not Format.TABLE:
+        outcome = {"steps": plan.descriptions, "refusals": plan.refusals, "dryRun": dry_run}
+        printing.document(outcome, output)
+    if refusals := list(map(printing.plain, plan.refusals)):
+        raise WrongState("\n".join(["Some of it was left undone.", *refusals]))
+
+
 @orphans_app.callback(invoke_without_command=True)
 def list_orphans(
     invocation: typer.Context,
     namespace: flags.OnlyNamespace = None,
-    everywhere: flags.Everywhere = False,
+    all_namespaces: flags.AllNamespaces = False,
     node: flags.Node = "",
     output: flags.Output = Format.TABLE,
     kubeconfig: flags.Kubeconfig = None,
@@ -49,7 +82,7 @@ def list_orphans(
 ) -> None:
     """List what is on disk and has no owner. Adopt it or delete it."""
     if invocation.invoked_subcommand:
-        flags.hand_down(
+        flags.pass_to_subcommand(
             invocation, namespace=namespace, node=node, kubeconfig=kubeconfig, context=context
         )
         return
@@ -58,7 +91,7 @@ def list_orphans(
         return [
             row
             for row in orphans.find(cluster)
-            if node in ("", row.node) and (everywhere or namespace in (None, row.namespace))
+            if node in ("", row.node) and (all_namespaces or namespace in (None, row.namespace))
         ]
 
     def cells(row: orphans.OrphanRow) -> list[printing.Cell]:
@@ -68,13 +101,15 @@ def list_orphans(
             row.claim and f"{row.namespace}/{row.claim}",
         ]
 
-    rows = flags.with_survey(kubeconfig, context, None, find)
+    rows = flags.on_cluster(find, kubeconfig, context)
     headings = "NAME KIND NODE POOL SIZE FORMAT CREATED MADE-FOR"
     printing.items(rows, output, headings, cells, "No orphans were found.")
 
 
 @orphans_app.command()
-def adopt(
+@flags.command(_apply, yes=True)
+async def adopt(
+    cluster: ClusterState,
     name: Annotated[str, typer.Argument(help="As `moorage orphans` lists it.")],
     owner: Annotated[
         str,
@@ -87,141 +122,74 @@ def adopt(
     node: flags.Node = "",
     storage_class: _Class = "",
     access_mode: _Mode = AccessMode.NODE,
-    dry_run: flags.DryRun = False,
-    output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-) -> None:
+) -> Plan:
     """Reserve a volume for a claim, or give a snapshot a VolumeSnapshot."""
-
-    async def plan(cluster: ClusterState) -> Plan:
-        orphan = orphans.pick(cluster, name, node)
-        key = Key(namespace or orphan.namespace, owner or orphan.claim)
-        if not all(key) or "/" in key.name:
-            raise Invalid(f"Say whose {name} is to be, with -n NAMESPACE and --as NAME.")
-        return recovery.adopt(cluster, orphan, key, ClaimDefaults(storage_class, access_mode))
-
-    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
+    orphan = orphans.pick(cluster, name, node)
+    key = Key(namespace or orphan.namespace, owner or orphan.claim)
+    if not all(key) or "/" in key.name:
+        raise Invalid(f"Say whose {name} is to be, with -n NAMESPACE and --as NAME.")
+    return recovery.adopt(cluster, orphan, key, recovery.ClaimDefaults(storage_class, access_mode))
 
 
 @orphans_app.command()
-def delete(
+@flags.command(_apply)
+async def delete(
+    cluster: ClusterState,
     chosen: Annotated[
         list[str], typer.Argument(metavar="NAME...", help="As `moorage orphans` lists them.")
     ],
     node: flags.Node = "",
-    dry_run: flags.DryRun = False,
-    yes: flags.Yes = False,
-    output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-) -> None:
+) -> Plan:
     """Destroy orphans and their data."""
-
-    async def plan(cluster: ClusterState) -> Plan:
-        picked = [orphans.pick(cluster, name, node) for name in dict.fromkeys(chosen)]
-        return Plan([delete_orphan.delete(cluster, orphan) for orphan in picked])
-
-    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
+    picked = [orphans.pick(cluster, name, node) for name in dict.fromkeys(chosen)]
+    return Plan([delete_orphan.delete(cluster, orphan) for orphan in picked])
 
 
-def recover(
+@flags.command(_apply, yes=True)
+async def recover(
+    cluster: ClusterState,
     namespace: flags.OnlyNamespace = None,
-    everywhere: flags.Everywhere = False,
+    all_namespaces: flags.AllNamespaces = False,
     skip_unread: Annotated[
         bool, typer.Option("--skip-unread", help="Go on though some pools can't be read.")
     ] = False,
     storage_class: _Class = "",
     access_mode: _Mode = AccessMode.NODE,
-    dry_run: flags.DryRun = False,
-    output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-) -> None:
+) -> Plan:
     """Rebuild PVs from the disks: after the cluster's state was lost, or a disk has moved."""
-
-    async def plan(cluster: ClusterState) -> Plan:
-        if not skip_unread:
-            require_every_pool(cluster)
-        only = "" if everywhere else namespace or ""
-        defaults = ClaimDefaults(storage_class, access_mode)
-        return await repoint.repoint_all(cluster, only) + recover_all(cluster, only, defaults)
-
-    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=False)
+    if not skip_unread:
+        recovery.require_every_pool(cluster)
+    only = "" if all_namespaces else namespace or ""
+    defaults = recovery.ClaimDefaults(storage_class, access_mode)
+    return await repoint.repoint_all(cluster, only) + recovery.recover_all(cluster, only, defaults)
 
 
-def forget_node(
+@flags.command(_apply)
+async def forget_node(
+    cluster: ClusterState,
     node: Annotated[str, typer.Argument(help="A node that was deleted, and won't return.")],
-    dry_run: flags.DryRun = False,
-    yes: flags.Yes = False,
-    output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-) -> None:
+) -> Plan:
     """Delete the claims, PVs and snapshots of a node that is gone for good."""
-
-    async def plan(cluster: ClusterState) -> Plan:
-        return forget.forget_node(cluster, names.check_node_name(node))
-
-    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
+    return forget.forget_node(cluster, names.check_node_name(node))
 
 
-def forget_pool(
-    pool: Annotated[
-        str, typer.Argument(metavar="NODE/POOL", help="A pool that has lost its disk, or one.")
-    ],
-    dry_run: flags.DryRun = False,
-    yes: flags.Yes = False,
-    output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-) -> None:
-    """Give up a pool's disk that is gone for good, with the claims and snapshots that it held."""
+def _check_pool(pool: str) -> str:
     node, _, name = pool.partition("/")
     if not node or not POOL_NAME.fullmatch(name):
         raise Invalid(f"{pool!r} names no pool. Write NODE/POOL, as `moorage status` shows them.")
-
-    async def plan(cluster: ClusterState) -> Plan:
-        return await forget.forget_pool(cluster, node, name)
-
-    _carry_out(plan, kubeconfig, context, output, dry_run=dry_run, ask=not yes)
+    return pool
 
 
-def _carry_out(
-    make_plan: Callable[[ClusterState], Awaitable[Plan]],
-    kubeconfig: Path | None,
-    context: str | None,
-    output: Format,
-    *,
-    dry_run: bool,
-    ask: bool,
-) -> None:
-    """Exits with 1 if anything was refused, having done the rest."""
-    people = sys.stdout if output is Format.TABLE else sys.stderr
-
-    async def show(cluster: ClusterState) -> Plan:
-        plan = await make_plan(cluster)
-        lines = map(printing.plain, plan.descriptions or ["There is nothing to do."])
-        print(*lines, sep="\n", file=people, flush=True)
-        return plan
-
-    async def do(cluster: ClusterState) -> None:
-        # The question may have stood for hours, and the answer was about what it showed.
-        if (fresh := await make_plan(cluster)).descriptions != plan.descriptions:
-            raise WrongState("The cluster changed meanwhile, so nothing was done. Run this again.")
-        for step in fresh.steps:
-            await step.take()
-
-    plan = flags.with_survey(kubeconfig, context, None, show)
-    if plan.steps and dry_run:
-        print("Nothing was changed, because of --dry-run.", file=people)
-    elif plan.steps:
-        if ask and not typer.confirm("This can't be undone. Go on?", err=True):
-            raise WrongState("Nothing was changed.")
-        flags.with_survey(kubeconfig, context, None, do)
-        print("Done.", file=people)
-    if output is not Format.TABLE:
-        outcome = {"steps": plan.descriptions, "refusals": plan.refusals, "dryRun": dry_run}
-        printing.document(outcome, output)
-    if refusals := list(map(printing.plain, plan.refusals)):
-        raise WrongState("\n".join(["Some of it was left undone.", *refusals]))
+@flags.command(_apply)
+async def forget_pool(
+    cluster: ClusterState,
+    pool: Annotated[
+        str,
+        typer.Argument(
+            metavar="NODE/POOL", help="The pool that lost a disk.", callback=_check_pool
+        ),
+    ],
+) -> Plan:
+    """Give up a pool's disk that is gone for good, with the claims and snapshots that it held."""
+    node, _, name = pool.partition("/")
+    return await forget.forget_pool(cluster, node, name)
