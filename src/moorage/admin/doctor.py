@@ -1,15 +1,18 @@
 """`doctor`: checks an installation. Each agent reports its host's checks in its NodeStorage."""
 
+import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from moorage.admin import host_checks, liveness, volume_checks
-from moorage.admin.cluster_state import ClusterState, Row
+from moorage.admin import host_checks, liveness, orphans, volume_locations
+from moorage.admin.cluster_state import ClusterState, Row, StorageObject
 from moorage.api import names, parameters
-from moorage.kube.node_storage import Finding
 from moorage.kube.objects import Api, Key, Object
 from moorage.kube.storage import CsiNode
 from moorage.util.errors import Invalid, choices
 
+# A node reports a new volume a second or two after it has posted the PV.
+_REPORT_SECONDS = 3
 _HOST_CHECKS = {
     host_checks.TOOLS: "Every agent has the programs that its pools and the classes need.",
     host_checks.KERNEL: "Every kernel has the devices and filesystems that they need.",
@@ -32,15 +35,14 @@ class Check(Row, frozen=True, kw_only=True):
     message: str
     fix: str = ""
 
-    @classmethod
-    def of(cls, finding: Finding, node: str = "") -> "Check":
-        result, topic = "warning" if finding.minor else "problem", finding.topic
-        return cls(topic=topic, result=result, node=node, message=finding.problem, fix=finding.fix)
-
 
 async def run_checks(cluster: ClusterState) -> list[Check]:
     reports = sorted(cluster.reports, key=lambda report: report.name)
-    on_nodes = [Check.of(one, report.name) for report in reports for one in report.status.findings]
+    on_nodes = [
+        (_warning if one.minor else _problem)(one.topic, one.problem, one.fix, report.name)
+        for report in reports
+        for one in report.status.findings
+    ]
     checks = [await _controller(cluster)]
     checks += await _agents(cluster) or [_ok("agents", "Every node's agent is serving.")]
     for topic, passed in _HOST_CHECKS.items() if reports else ():
@@ -48,8 +50,7 @@ async def run_checks(cluster: ClusterState) -> list[Check]:
     checks += list(_pools(cluster)) or [_ok("pools", "Every pool is healthy.")]
     checks += list(_classes(cluster)) or [_ok("classes", "Every class names a pool that exists.")]
     checks.append(await _snapshots(cluster))
-    volumes = [Check.of(one, node) for node, one in await volume_checks.findings(cluster)]
-    checks += volumes or [_ok("volumes", "The disks and the cluster agree.")]
+    checks += await _volumes(cluster) or [_ok("volumes", "The disks and the cluster agree.")]
     return checks
 
 
@@ -58,11 +59,11 @@ def _ok(topic: str, message: str) -> Check:
 
 
 def _problem(topic: str, message: str, fix: str, node: str = "") -> Check:
-    return Check.of(Finding(topic, message, fix), node)
+    return Check(topic=topic, result="problem", node=node, message=message, fix=fix)
 
 
 def _warning(topic: str, message: str, fix: str, node: str = "") -> Check:
-    return Check.of(Finding(topic, message, fix, minor=True), node)
+    return Check(topic=topic, result="warning", node=node, message=message, fix=fix)
 
 
 async def _controller(cluster: ClusterState) -> Check:
@@ -148,3 +149,63 @@ async def _snapshots(cluster: ClusterState) -> Check:
         fix = "Unless one runs without leader election, set the chart's snapshots.bind to true."
         return _warning("snapshots", message, fix)
     return _ok("snapshots", f"{'Moorage' if ours else 'A snapshot-controller'} binds snapshots.")
+
+
+async def _volumes(cluster: ClusterState) -> list[Check]:
+    """The checks that the cluster's PVs and snapshots agree with the disks."""
+    if missing_at_first := {stored.uid for stored in _without_data(cluster)}:
+        await asyncio.sleep(_REPORT_SECONDS)
+        cluster = await ClusterState.read(cluster.kube)
+    missing = [stored for stored in _without_data(cluster) if stored.uid in missing_at_first]
+    return [*_moved_pools(cluster), *_missing_data(cluster, missing), *_unowned(cluster)]
+
+
+def _without_data(cluster: ClusterState) -> list[StorageObject]:
+    """The objects whose data no node reports, less those of a Node that was deleted."""
+    moved = {one.stored.uid for one in volume_locations.moved(cluster)}
+    return [
+        stored
+        for stored in cluster.storage_objects()
+        if not volume_locations.has_data(cluster, stored) and stored.uid not in moved
+        if not (node := cluster.locate(stored).node) or cluster.nodes.named(node)
+    ]
+
+
+def _moved_pools(cluster: ClusterState) -> Iterator[Check]:
+    shared = volume_locations.shared_storage(cluster)
+    for places in sorted(set(map(tuple, shared.values()))):
+        message = "Several nodes report one pool."
+        yield _problem("volumes", message, volume_locations.explain_sharing(list(places)))
+    by_move = defaultdict(list)
+    for one in volume_locations.moved(cluster):
+        by_move[one.node, one.pool.name, one.old_node].append(one.stored)
+    for (node, pool, old), moved in sorted(by_move.items()):
+        message = f"Pool {pool} has moved here from {old}, with {volume_locations.describe(moved)}."
+        yield _problem("volumes", message, "Run `moorage recover` to use them here.", node)
+
+
+def _missing_data(cluster: ClusterState, missing: list[StorageObject]) -> Iterator[Check]:
+    by_place = defaultdict(list)
+    for stored in missing:
+        by_place[cluster.locate(stored)[:2]].append(stored)
+    for (node, pool), objects in sorted(by_place.items()):
+        what = volume_locations.describe(objects)
+        if node:
+            fix = f"Put it back. If it is gone for good, run `moorage forget-pool {node}/{pool}`."
+            yield _problem("volumes", f"Pool {pool} is missing the data of {what}.", fix, node)
+        else:
+            fix = "Check the handles, and that the pool is in the pools file."
+            yield _problem("volumes", f"No node has the data of {what}.", fix)
+
+
+def _unowned(cluster: ClusterState) -> Iterator[Check]:
+    moved = {one.stored.uid for one in volume_locations.moved(cluster)}
+    pvs = Counter(cluster.locate(one).node for one in cluster.own_volumes() if one.uid not in moved)
+    for node, count in sorted(pvs.items()):
+        if node and not cluster.nodes.named(node):
+            fix = f"Bring it back. If it is gone for good, run `moorage forget-node {node}`."
+            yield _warning("volumes", f"The node is gone, and has PVs: {count}.", fix, node)
+    counts = Counter(one.node for one in orphans.find_unmoved(cluster))
+    for node, count in sorted(counts.items()):
+        message = f"Volumes or snapshots that nobody owns: {count}."
+        yield _warning("volumes", message, "See `moorage orphans`.", node)

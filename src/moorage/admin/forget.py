@@ -29,9 +29,7 @@ def forget_node(cluster: ClusterState, node: str) -> Plan:
     everything: list[StorageObject] = [*cluster.own_contents(), *cluster.own_volumes()]
     lost = [stored for stored in everything if node_label(stored) == label]
     volume_locations.require_not_moved(cluster, lost)
-    return Plan(
-        [*_revoke_admissions(cluster, node), *(_forget(cluster, stored) for stored in lost)]
-    )
+    return Plan([*_revoke_admissions(cluster, node), *(_forget(cluster, one) for one in lost)])
 
 
 async def forget_pool(cluster: ClusterState, node: str, name: str) -> Plan:
@@ -95,14 +93,13 @@ async def _acknowledge_loss(kube: Kube, report: NodeStorage, pool: PoolReport) -
 
 
 def _revoke_admissions(cluster: ClusterState, node: str) -> Iterator[PlanStep]:
+    annotations = dict.fromkeys((names.ADMISSION, names.SELECTED_NODE))
+    labels = {names.NODE_LABEL: None}
     for claim in cluster.claims:
         admitted = admission.of(claim)
         made = cluster.volumes.named(admission.volume_name(claim.uid))
         if admitted and admitted.node == node and claim.wants_volume and not made:
-            annotations = dict.fromkeys((names.ADMISSION, names.SELECTED_NODE))
-            revoke = functools.partial(
-                cluster.kube.annotate, claim, annotations, {names.NODE_LABEL: None}
-            )
+            revoke = functools.partial(cluster.kube.annotate, claim, annotations, labels)
             yield PlanStep(f"Let the pending claim {claim.key} be placed again.", revoke)
 
 
