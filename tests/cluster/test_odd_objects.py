@@ -6,7 +6,6 @@ import random
 import pytest
 
 from moorage.api import names
-from moorage.sandbox.inside.protocol import Inquire
 from tests.support import gauges, odd
 from tests.support.admin import Admin
 from tests.support.api import annotations, finalizers, name_of
@@ -94,7 +93,7 @@ def add_deep_claim(cluster, name):
 
 
 def exits(daemons):
-    return [daemon.machine.ask(Inquire(daemon.name)).exits for daemon in daemons]
+    return [daemon.exits for daemon in daemons]
 
 
 def test_odd_objects_stop_spin_and_crash_nothing(tidied):

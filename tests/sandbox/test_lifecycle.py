@@ -13,7 +13,7 @@ from moorage.host import loop
 from moorage.host.commands import CommandFailed, run
 from moorage.sandbox import images
 from moorage.sandbox.cluster import Sandbox
-from moorage.sandbox.directory import Directory
+from moorage.sandbox.directory import SandboxDirectory
 from moorage.sandbox.node import POOL_PATH
 from moorage.sandbox.waiting import wait_until
 from moorage.util.errors import Unavailable
@@ -175,7 +175,7 @@ def test_a_sandbox_works_and_after_a_crash_leaves_nothing(directory, tmp_path):
 def test_an_interrupted_up_leaves_nothing(directory, tmp_path, number):
     with subprocess.Popen([*COMMAND, "sandbox", "up", "--dir", directory, *SMALL]) as up:
         wait_until("the node is starting", (directory / "state/logs/node-1/containerd.log").exists)
-        plan = Directory(directory).plan()
+        plan = SandboxDirectory(directory).plan()
         up.send_signal(number)
     assert up.returncode != 0
     if number == signal.SIGKILL:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from moorage.admin import orphan_objects, orphans, volume_locations
 from moorage.admin.cluster_state import ClusterState
@@ -20,8 +20,7 @@ from moorage.util.quantity import human_size
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
-@dataclass(frozen=True)
-class ClaimDefaults:
+class ClaimDefaults(NamedTuple):
     """The settings of a PV that no disk records. They apply only if the claim doesn't exist."""
 
     storage_class: str = ""

@@ -58,7 +58,7 @@ app.add_typer(repair.orphans_app, name="orphans", rich_help_panel="Repair")
 _repair(repair.recover)
 _repair(repair.forget_node)
 _repair(repair.forget_pool)
-app.command(rich_help_panel="Try it")(demo.demo)
+app.command("demo", rich_help_panel="Try it")(demo.run)
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try it")
 for _name, _summary in DAEMONS.items():
     app.command(

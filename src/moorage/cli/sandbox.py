@@ -1,11 +1,13 @@
 """`moorage sandbox`: a real local cluster."""
 
+import contextlib
 import os
 import shlex
 import signal
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -25,24 +27,17 @@ Directory = Annotated[
 ]
 
 
-class Progress:
-    """Gives each step a line as it begins. A terminal also gets a spinner."""
+@contextlib.contextmanager
+def progress(console: Console) -> Iterator[Callable[[str], None]]:
+    """A function that prints a step as it begins, with the time. A terminal also gets a spinner."""
+    started = time.monotonic()
 
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._spinner = console.status("")
-        self._started = time.monotonic()
+    def report(step: str) -> None:
+        elapsed = f"{time.monotonic() - started:5.1f} s  "
+        console.print(Text.assemble((elapsed, "dim"), (step, "bold")), soft_wrap=True)
 
-    def __enter__(self) -> Self:
-        self._spinner.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._spinner.stop()
-
-    def begin(self, step: str) -> None:
-        elapsed = f"{time.monotonic() - self._started:5.1f} s  "
-        self._console.print(Text.assemble((elapsed, "dim"), (step, "bold")), soft_wrap=True)
+    with console.status(""):
+        yield report
 
 
 @app.command()
@@ -66,11 +61,11 @@ def up(
     except Invalid as error:
         raise Invalid(f"--pool-size: {error}") from None
     options = Options(nodes=nodes, pool_size=size, bare=bare, extender=extender)
-    with interrupts.raised(), Progress(Console(stderr=True)) as progress:
-        sandbox = start(directory, options, progress)
-    print(
-        f"The sandbox is up. Try: {shlex.quote(str(sandbox.directory.bin / 'kubectl'))} get nodes"
-    )
+    from moorage.sandbox.up import up  # the other commands work without the `sandbox` extra
+
+    with interrupts.raised(), progress(Console(stderr=True)) as report:
+        kubectl = up(directory, options, report).directory.bin / "kubectl"
+    print(f"The sandbox is up. Try: {shlex.quote(str(kubectl))} get nodes")
 
 
 @app.command("exec")
@@ -103,9 +98,3 @@ def down(directory: Directory) -> None:
     with interrupts.raised():
         removed = cluster.down(directory)
     print("The sandbox is down." if removed else f"There is no sandbox in {directory}.")
-
-
-def start(directory: Path, options: Options, progress: Progress) -> Sandbox:
-    from moorage.sandbox.up import up  # the other commands work without the `sandbox` extra
-
-    return up(directory, options, progress.begin)

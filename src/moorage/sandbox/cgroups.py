@@ -16,7 +16,7 @@ _CONTROLLERS = {"cpu", "memory", "pids"}
 
 
 def choose_parents() -> dict[str, str]:
-    """Where the machines' cgroups go in each hierarchy: as near to the caller's own as can be."""
+    """The parent of the machines' cgroups in each hierarchy: the nearest to the caller's own."""
     own = own_cgroups(
         Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text()
     )
@@ -44,7 +44,7 @@ def own_cgroups(membership: str, mountinfo: str) -> dict[Path, Path]:
 
 
 def _delegating_ancestor(own: Path) -> Path:
-    """On v2, a cgroup that holds processes can't pass controllers on, so look further up."""
+    """The nearest v2 cgroup that delegates the controllers. One with processes in it can't."""
     for cgroup in (own, *own.parents):
         if cgroup == ROOT or _words(cgroup / "cgroup.subtree_control") >= _CONTROLLERS:
             break
@@ -77,20 +77,13 @@ class Cgroups:
         for cgroup in self.by_hierarchy.values():
             (cgroup / "cgroup.procs").write_text("0")
 
-    def processes(self) -> set[int]:
-        pids: set[int] = set()
-        for cgroup in self._deepest_first():
-            with contextlib.suppress(OSError):  # the machine removes its pods' cgroups as we look
-                pids.update(map(int, _words(cgroup / "cgroup.procs")))
-        return pids - {0}  # how v2 lists a process that this PID namespace can't see
-
     def destroy(self, timeout: float) -> None:
-        """The kernel removes only an empty cgroup, so success proves that no process is left."""
+        """Kill the processes and remove the cgroups, which succeeds only once none is left."""
         what = f"the processes in the cgroup {self.name} have ended"
         wait_until(what, self._kill_and_remove, timeout=timeout)
 
     def _kill_and_remove(self) -> bool:
-        for pid in self.processes():
+        for pid in self._processes():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         for cgroup in self._deepest_first():
@@ -101,16 +94,20 @@ class Cgroups:
                     raise
         return not any(cgroup.exists() for cgroup in self.by_hierarchy.values())
 
+    def _processes(self) -> set[int]:
+        pids: set[int] = set()
+        for cgroup in self._deepest_first():
+            with contextlib.suppress(OSError):  # the machine removes its pods' cgroups as we look
+                pids.update(map(int, _words(cgroup / "cgroup.procs")))
+        return pids - {0}  # how v2 lists a process that this PID namespace can't see
+
     def _deepest_first(self) -> list[Path]:
-        return [
-            Path(path)
-            for top in self.by_hierarchy.values()
-            for path, _, _ in os.walk(top, topdown=False)
-        ]
+        walks = (os.walk(top, topdown=False) for top in self.by_hierarchy.values())
+        return [Path(path) for walk in walks for path, _, _ in walk]
 
 
-def make_room_for_pods() -> None:
-    """Within a machine on v2: leave the top cgroup, so that it can pass its controllers on."""
+def delegate_to_pods() -> None:
+    """Leave a machine's top cgroup on v2, so that it can delegate its controllers."""
     if (ROOT / "cgroup.controllers").exists():
         (ROOT / "system").mkdir()
         (ROOT / "system/cgroup.procs").write_text("0")
@@ -118,7 +115,7 @@ def make_room_for_pods() -> None:
 
 
 def _inherit_cpuset(cgroup: Path) -> None:
-    """A new cpuset on v1 has no processors and no memory, and so admits no process."""
+    """Copy the parent's cpuset. A new one on v1 is empty, and so admits no process."""
     for name in ("cpuset.cpus", "cpuset.mems"):
         if (cgroup / name).exists():
             (cgroup / name).write_text((cgroup.parent / name).read_text())

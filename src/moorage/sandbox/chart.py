@@ -5,7 +5,7 @@ from pathlib import Path
 import moorage
 from moorage.host.commands import run
 from moorage.sandbox.control_plane import NAMESPACE
-from moorage.sandbox.directory import Directory
+from moorage.sandbox.directory import SandboxDirectory
 from moorage.sandbox.tools.conda import KUBERNETES_VERSION
 
 _IN_A_WHEEL = Path(moorage.__file__).with_name("chart")
@@ -14,7 +14,7 @@ _IN_A_CHECKOUT = Path(moorage.__file__).parents[2] / "charts/moorage"
 _TEMPLATES = ("csidriver", "nodestorage-crd", "rbac", "policies")
 
 
-def render(directory: Directory) -> str:
+def render(directory: SandboxDirectory) -> str:
     return run(
         *(directory.bin / "helm", "template", "moorage"),
         _IN_A_WHEEL if _IN_A_WHEEL.exists() else _IN_A_CHECKOUT,

@@ -5,31 +5,28 @@ import shutil
 from pathlib import Path
 
 from moorage.sandbox.control_plane import ControlPlane
-from moorage.sandbox.directory import Directory
+from moorage.sandbox.directory import SandboxDirectory
 from moorage.sandbox.kubectl import Kubectl
 from moorage.sandbox.machine import Machine
-from moorage.sandbox.node import Node
+from moorage.sandbox.node import SandboxNode
 from moorage.sandbox.plan import CONTROL_PLANE
 from moorage.util.errors import Invalid, NotFound, WrongState
 
 
 class Sandbox:
-    """Holds no state of its own, so any number of processes can each have one."""
+    """A handle on a running sandbox. It holds no state, so several processes can each have one."""
 
     def __init__(self, path: Path) -> None:
         require_root()
-        self.directory = Directory(path)
+        self.directory = SandboxDirectory(path)
         self.plan = self.directory.plan()
         self.kubeconfig = self.directory.kubeconfig
         self.kubectl = Kubectl(self.directory)
-        self.machines = {
-            name: Machine(self.directory, self.plan, name)
-            for name in self.plan.options.machine_names
-        }
+        names = self.plan.options.machine_names
+        self.machines = {name: Machine(self.directory, self.plan, name) for name in names}
         self.control_plane = ControlPlane(self.machines[CONTROL_PLANE], self.kubectl)
-        self.nodes = {
-            name: Node(self.machines[name], self.kubectl) for name in self.plan.options.node_names
-        }
+        names = self.plan.options.node_names
+        self.nodes = {name: SandboxNode(self.machines[name], self.kubectl) for name in names}
 
     def machine(self, name: str) -> Machine:
         if name not in self.machines:
@@ -37,7 +34,7 @@ class Sandbox:
         return self.machines[name]
 
     def account_kubeconfig(self, account: str, node: str = "") -> Path:
-        """For acting from the host as Moorage's controller, or as one node's agent."""
+        """The kubeconfig for acting from the host as Moorage's controller, or as one agent."""
         return self.directory.state / f"{account}{node and '.'}{node}.kubeconfig"
 
     def exec(self, node: str, *argv: str, stdin: str = "", timeout: float = 120) -> str:
@@ -59,10 +56,6 @@ class Sandbox:
         else:
             self.control_plane.controller.restart()
 
-    def start_extender(self) -> None:
-        """Serve pods whose schedulerName is `moorage-scheduler`."""
-        self.control_plane.extended_scheduler.start()
-
     def load_image(self, archive: Path) -> None:
         """Give every node the images in an OCI archive, now and after each reboot."""
         kept = self.directory.next_image_archive()
@@ -74,7 +67,7 @@ class Sandbox:
             kept.unlink()
             raise
 
-    def _reboot(self, node: Node) -> None:
+    def _reboot(self, node: SandboxNode) -> None:
         with self.directory.locked():
             node.machine.power_off()
             node.boot(self.control_plane.machine)
@@ -87,18 +80,18 @@ class Sandbox:
 def down(path: Path) -> bool:
     """Remove the sandbox in whatever state it is. False if there was none."""
     require_root()
-    directory = Directory(path)
-    if not directory.holds_sandbox():
+    directory = SandboxDirectory(path)
+    if not directory.has_plan():
         return False
     with directory.locked():
         # Another `down`, or an `up` that failed, may have held the lock.
-        if directory.holds_sandbox():
-            dismantle(directory)
+        if directory.has_plan():
+            remove(directory)
     return True
 
 
-def dismantle(directory: Directory) -> None:
-    """The caller holds the directory's lock."""
+def remove(directory: SandboxDirectory) -> None:
+    """Power off the machines and delete their files. The caller holds the directory's lock."""
     plan = directory.plan()
     directory.check_nothing_mounted()
     for name in plan.options.machine_names:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from moorage.sandbox.inside.protocol import Inquire, Start, Stop
+from moorage.sandbox.inside.protocol import GetStatus, StartComponent, StopComponent
 from moorage.sandbox.machine import Machine
-from moorage.sandbox.waiting import ending, wait_until
+from moorage.sandbox.waiting import log_tail, wait_until
 from moorage.util.errors import Unavailable
 
-_EXITS_BEFORE_GIVING_UP = 3
+_MAX_EXITS = 3
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,24 @@ class Component:
 
     @property
     def pid(self) -> int | None:
-        """By its machine's numbering, or None while it isn't running."""
-        return self.machine.ask(Inquire(self.name)).pid
+        """The PID within the machine, or None while the component isn't running."""
+        return self.machine.request(GetStatus(self.name)).pid
+
+    @property
+    def exits(self) -> int:
+        return self.machine.request(GetStatus(self.name)).exits
 
     def start(self, *, wait: bool = True) -> None:
-        """Run it, and again whenever it exits. Does nothing more if it was started already."""
-        self.machine.ask(
-            Start(self.name, list(self.argv), dict(self.environment), self.takes_listener)
-        )
+        """Run the program, and again whenever it exits. It may have been started already."""
+        argv, environment = list(self.argv), dict(self.environment)
+        self.machine.request(StartComponent(self.name, argv, environment, self.takes_listener))
         if wait:
             self.wait_until("is serving", self.is_serving)
 
     def stop(self) -> None:
-        """SIGKILL it with all that it started, and hold it down until `start`."""
-        wait_until(f"{self} has ended", lambda: self.machine.ask(Stop(self.name)).pid is None)
+        """SIGKILL the program and its descendants, and keep it stopped until `start`."""
+        stop = StopComponent(self.name)
+        wait_until(f"{self} has ended", lambda: self.machine.request(stop).pid is None)
 
     def restart(self) -> None:
         self.stop()
@@ -48,23 +52,20 @@ class Component:
 
     def wait_until(self, what: str, condition: Callable[[], object]) -> None:
         """Wait for something that this component brings about, unless it keeps crashing."""
-        limit = self._exits() + _EXITS_BEFORE_GIVING_UP
+        limit = self.exits + _MAX_EXITS
 
         def holds() -> object:
-            if self._exits() >= limit:
-                raise Unavailable(f"{self} keeps exiting.{ending(self.log)}")
+            if self.exits >= limit:
+                raise Unavailable(f"{self} keeps exiting.{log_tail(self.log)}")
             return condition()
 
         wait_until(f"{self} {what}", holds, log=self.log)
-
-    def _exits(self) -> int:
-        return self.machine.ask(Inquire(self.name)).exits
 
     def __str__(self) -> str:
         return f"{self.machine.name}'s {self.name}"
 
 
-def answers(machine: Machine, url: str) -> Callable[[], bool]:
+def http_probe(machine: Machine, url: str) -> Callable[[], bool]:
     """A check that the URL gives a success, as seen from the machine."""
 
     def check() -> bool:

@@ -4,7 +4,7 @@ import socket
 
 from moorage.api import names
 from moorage.sandbox import network
-from moorage.sandbox.component import Component, answers
+from moorage.sandbox.component import Component, http_probe
 from moorage.sandbox.kubectl import Kubectl
 from moorage.sandbox.machine import Machine
 
@@ -78,7 +78,7 @@ class ControlPlane:
             environment=python.environment,
             takes_listener=True,
         )
-        self.etcd = Component(machine, "etcd", _ETCD, answers(machine, f"{_ETCD_URL}/health"))
+        self.etcd = Component(machine, "etcd", _ETCD, http_probe(machine, f"{_ETCD_URL}/health"))
         self.apiserver = Component(
             machine, "apiserver", _API_SERVER, lambda: kubectl("get", "--raw=/readyz", timeout=10)
         )
@@ -94,7 +94,7 @@ class ControlPlane:
                 *("--namespace", NAMESPACE),
                 *("--http-endpoint", _CONTROLLER_ENDPOINT),
             ),
-            answers(machine, f"http://{_CONTROLLER_ENDPOINT}/readyz"),
+            http_probe(machine, f"http://{_CONTROLLER_ENDPOINT}/readyz"),
             # The same name after a restart, so that it takes its lease back at once.
             python.environment | {"POD_NAME": "moorage-controller-0"},
         )
@@ -126,7 +126,7 @@ class ControlPlane:
         )
 
     def boot(self, listener: socket.socket) -> None:
-        """Returns while the API server is still starting, so that the nodes can boot meanwhile."""
+        """Boot the machine, without waiting for the API server: the nodes can boot meanwhile."""
         self.machine.boot(listener)
         network.make_bridge(self.machine)
         self.gateway.start()

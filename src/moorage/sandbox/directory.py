@@ -10,14 +10,16 @@ from pathlib import Path
 import msgspec
 
 from moorage.host.files import opened
-from moorage.sandbox.plan import Plan
+from moorage.host.mount_table import MountTable
+from moorage.sandbox.plan import SandboxPlan
 from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
 
 PROGRAMS = ("kubectl", "helm")
+_CHOOSE_ANOTHER = "Choose another --dir."
 
 
-class Directory:
-    """The plan is the first thing written and the last removed: no plan, nothing to undo."""
+class SandboxDirectory:
+    """A sandbox's files. The plan is written first and removed last, so `down` can rely on it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -28,54 +30,42 @@ class Directory:
         self.images = self.state / "images"
         self._plan = self.path / "moorage-sandbox.json"
 
-    def machine_root(self, machine: str) -> Path:
-        return self.state / "machines" / machine
-
-    def pid_file(self, machine: str) -> Path:
-        return self.state / "machines" / f"{machine}.pid"
-
     def next_image_archive(self) -> Path:
-        """Numbered, so that of two images with one name the later wins after a reboot too."""
+        """A numbered path, so that of two images with one name the later wins after a reboot."""
         return self.images / f"{len(os.listdir(self.images)):04}.tar"
 
-    def holds_sandbox(self) -> bool:
+    def has_plan(self) -> bool:
         return self._plan.exists()
 
-    def plan(self) -> Plan:
-        if not self.holds_sandbox():
-            raise NotFound(
-                f"There is no sandbox in {self.path}. Start one with `moorage sandbox up`."
-            )
+    def plan(self) -> SandboxPlan:
+        if not self.has_plan():
+            fix = "Start one with `moorage sandbox up`."
+            raise NotFound(f"There is no sandbox in {self.path}. {fix}")
         try:
-            return msgspec.json.decode(self._plan.read_bytes(), type=Plan)
+            return msgspec.json.decode(self._plan.read_bytes(), type=SandboxPlan)
         except msgspec.DecodeError as error:
             raise Invalid(f"{self._plan} is not a sandbox's record ({error}).") from None
 
     def check_free(self) -> None:
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
         if not nearest.is_dir():
-            raise Invalid(f"{nearest} is not a directory. Choose another --dir.")
-        if self.holds_sandbox():
+            raise Invalid(f"{nearest} is not a directory. {_CHOOSE_ANOTHER}")
+        if self.has_plan():
             raise Conflict(
                 f"{self.path} is in use by a sandbox. "
                 "Remove that with `moorage sandbox down`, or choose another --dir."
             )
-        for path in (self._plan, self.kubeconfig, self.bin, self.state):
-            if os.path.lexists(path):
-                raise Conflict(
-                    f"{path} exists, and the sandbox needs that name. Choose another --dir."
-                )
+        for path in filter(os.path.lexists, (self._plan, self.kubeconfig, self.bin, self.state)):
+            raise Conflict(f"{path} exists, and the sandbox needs that name. {_CHOOSE_ANOTHER}")
 
     @contextlib.contextmanager
-    def claimed(self, plan: Plan) -> Iterator[None]:
-        """Record the plan, and hold the lock while it is carried out."""
+    def creating(self, plan: SandboxPlan) -> Iterator[None]:
+        """Record the plan, and hold the lock while the sandbox starts."""
         missing = sum(not path.exists() for path in (self.path, *self.path.parents))
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise Invalid(
-                f"{self.path} can't be made ({error.strerror}). Choose another --dir."
-            ) from None
+            raise self._unusable("made", error) from None
         with self.locked():
             self.check_free()
             record = msgspec.json.encode(msgspec.structs.replace(plan, made_directories=missing))
@@ -84,27 +74,27 @@ class Directory:
             except OSError as error:
                 with contextlib.suppress(OSError):
                     self._plan.unlink()
-                raise Invalid(
-                    f"{self.path} can't be written ({error.strerror}). Choose another --dir."
-                ) from None
+                raise self._unusable("written", error) from None
             yield
+
+    def _unusable(self, how: str, error: OSError) -> Invalid:
+        return Invalid(f"{self.path} can't be {how} ({error.strerror}). {_CHOOSE_ANOTHER}")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps one command from taking down what another is still starting."""
+        """Hold the lock that keeps one command from taking down what another is starting."""
         with opened(self.path, os.O_RDONLY | os.O_DIRECTORY) as fd:
             fcntl.flock(fd, fcntl.LOCK_EX)
             yield
 
-    def furnish(self) -> None:
+    def create_layout(self) -> None:
         self.state.mkdir(mode=0o700)
         for path in (self.bin, self.logs, self.images):
             path.mkdir()
 
     def check_nothing_mounted(self) -> None:
-        """The machines' mounts are invisible from here, so any that shows is somebody else's."""
-        for line in Path("/proc/self/mounts").read_bytes().splitlines():
-            point = os.fsdecode(line.split()[1].decode("unicode_escape").encode("latin-1"))
+        """Refuse if a mount shows in the sandbox. The machines' own don't, so it is a user's."""
+        for point in (mount.point for mount in MountTable.read()):
             if Path(point).is_relative_to(self.state):
                 raise WrongState(f"The sandbox didn't mount {point}. Unmount it, then try again.")
 

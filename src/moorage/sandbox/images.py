@@ -20,72 +20,37 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def build(busybox: Path) -> bytes:
-    """An OCI archive that holds both images."""
-    files: dict[str, bytes] = {}
-
-    def store(kind: str, content: bytes) -> dict[str, object]:
-        digest = hashlib.sha256(content).hexdigest()
-        files[f"blobs/sha256/{digest}"] = content
-        return {"mediaType": _media_type(kind), "digest": f"sha256:{digest}", "size": len(content)}
-
-    layer = store("layer.v1.tar", _layer(busybox))
-    manifests = []
-    for name, command in _COMMANDS.items():
-        config = {
-            "os": "linux",
-            "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
-            "config": {"Cmd": command, "Env": ["PATH=/bin"]},
-            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
-        }
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": _media_type("manifest.v1+json"),
-            "config": store("config.v1+json", _json(config)),
-            "layers": [layer],
-        }
-        named = {"annotations": {"io.containerd.image.name": name}}
-        manifests.append(store("manifest.v1+json", _json(manifest)) | named)
-    files["index.json"] = _json({"schemaVersion": 2, "manifests": manifests})
-    files["oci-layout"] = _json({"imageLayoutVersion": "1.0.0"})
-    return _tar([_entry(name, content=content) for name, content in files.items()])
+    """An archive that holds both images, in the format of `docker save`."""
+    layer, manifest, archive = _layer(busybox), [], io.BytesIO()
+    digest = f"sha256:{hashlib.sha256(layer).hexdigest()}"
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        _add(tar, "layer.tar", layer)
+        for number, (name, command) in enumerate(_COMMANDS.items()):
+            config = {
+                "os": "linux",
+                "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+                "config": {"Cmd": command, "Env": ["PATH=/bin"]},
+                "rootfs": {"type": "layers", "diff_ids": [digest]},
+            }
+            _add(tar, f"{number}.json", json.dumps(config).encode())
+            manifest += [{"Config": f"{number}.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
+        _add(tar, "manifest.json", json.dumps(manifest).encode())
+    return archive.getvalue()
 
 
 def _layer(busybox: Path) -> bytes:
-    applets = sorted(set(run(busybox, "--list").split()) - {"busybox"})
-    return _tar(
-        [
-            _entry("bin", kind=tarfile.DIRTYPE, mode=0o755),
-            _entry("tmp", kind=tarfile.DIRTYPE, mode=0o1777),
-            _entry("bin/busybox", mode=0o755, content=busybox.read_bytes()),
-            *(_entry(f"bin/{name}", kind=tarfile.SYMTYPE, link="busybox") for name in applets),
-        ]
-    )
+    layer = io.BytesIO()
+    with tarfile.open(fileobj=layer, mode="w") as tar:
+        _add(tar, "bin", type=tarfile.DIRTYPE, mode=0o755)
+        _add(tar, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
+        _add(tar, "bin/busybox", busybox.read_bytes(), mode=0o755)
+        for applet in sorted(set(run(busybox, "--list").split()) - {"busybox"}):
+            _add(tar, f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
+    return layer.getvalue()
 
 
-def _entry(
-    name: str,
-    *,
-    kind: bytes = tarfile.REGTYPE,
-    mode: int = 0o644,
-    content: bytes = b"",
-    link: str = "",
-) -> tuple[tarfile.TarInfo, bytes]:
+def _add(tar: tarfile.TarFile, name: str, content: bytes = b"", **fields: object) -> None:
     header = tarfile.TarInfo(name)
-    header.type, header.mode, header.size, header.linkname = kind, mode, len(content), link
-    return header, content
-
-
-def _tar(entries: list[tuple[tarfile.TarInfo, bytes]]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for header, content in entries:
-            archive.addfile(header, io.BytesIO(content))
-    return buffer.getvalue()
-
-
-def _media_type(kind: str) -> str:
-    return f"application/vnd.oci.image.{kind}"
-
-
-def _json(value: object) -> bytes:
-    return json.dumps(value).encode()
+    for field, value in {"size": len(content), **fields}.items():
+        setattr(header, field, value)
+    tar.addfile(header, io.BytesIO(content))

@@ -1,4 +1,4 @@
-"""Makes sure that cleaning up happens, and finishes."""
+"""Signal handling that lets a clean-up start, and finish."""
 
 import contextlib
 import signal
@@ -9,7 +9,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def raised() -> contextlib.AbstractContextManager[None]:
-    """Being terminated, or losing the terminal, unwinds the stack as Ctrl-C does."""
+    """A context in which SIGTERM and SIGHUP raise KeyboardInterrupt, as Ctrl-C does."""
     return _handled_by(signal.default_int_handler)
 
 
@@ -19,8 +19,8 @@ def ignored() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _handled_by(handler: Callable[..., None]) -> Iterator[None]:
-    in_charge = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handler) for number in _SIGNALS if in_charge}
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in _SIGNALS if is_main_thread}
     try:
         yield
     finally:

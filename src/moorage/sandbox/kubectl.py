@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from moorage.host.commands import run
-from moorage.sandbox.directory import PROGRAMS, Directory
+from moorage.sandbox.directory import PROGRAMS, SandboxDirectory
 
 
 class Kubectl:
-    def __init__(self, directory: Directory) -> None:
+    def __init__(self, directory: SandboxDirectory) -> None:
         self._program = directory.bin / "kubectl"
 
     def __call__(self, *arguments: str, stdin: str = "", timeout: float = 120) -> str:
         return run(self._program, *arguments, stdin=stdin.encode(), timeout=timeout)
 
     def get(self, *arguments: str) -> Any:
-        """What `kubectl get` finds, parsed."""
+        """The parsed output of `kubectl get`."""
         return json.loads(self("get", "--output=json", *arguments))
 
 
-def write_wrappers(directory: Directory, kubernetes: Path) -> None:
-    """They ignore the user's own cluster, and keep their caches out of the user's home."""
+def write_wrappers(directory: SandboxDirectory, kubernetes: Path) -> None:
+    """Write bin/kubectl and bin/helm, which use neither the user's cluster nor home."""
     variables = {
         "KUBECACHEDIR": directory.state / "kubectl",
         "HELM_CACHE_HOME": directory.state / "helm/cache",

@@ -17,7 +17,7 @@ FileId = tuple[int, int]  # device and inode
 
 
 def backed_by(root: Path) -> list[Loop]:
-    """The devices that rest on a file beneath this directory, however indirectly; topmost first."""
+    """The loop devices backed by a file in this directory, however indirectly; topmost first."""
     numbers = {}
     for device in loop.attached():
         with contextlib.suppress(FileNotFoundError):
@@ -28,10 +28,10 @@ def backed_by(root: Path) -> list[Loop]:
 
 
 def stacked_on(files: set[FileId], numbers: dict[Loop, set[int]]) -> list[Loop]:
-    """A pool's device holds the volumes' images, and kubelet puts a device on a raw volume's.
+    """The devices on these files, and those on them, such as a volume's on a pool's.
 
-    `numbers` has each device's own and its partitions'.
-    The paths that the kernel reports mean something only in the machine, so they are no guide.
+    `numbers` has each device's own number and its partitions'. The paths that the kernel reports
+    are no guide, because they mean something only in the machine.
     """
     found: list[Loop] = []
     layer = [device for device in numbers if (device.backing_device, device.backing_inode) in files]
@@ -62,9 +62,9 @@ def release(root: Path, timeout: float) -> None:
 
 
 def thaw(root: Path) -> None:
-    """A frozen filesystem keeps its writers from dying, and its device even once unmounted.
+    """Thaw the machine's filesystems. A frozen one keeps its writers alive and its device busy.
 
-    Only a mount can thaw it, so it is given one that nobody else sees.
+    Thawing needs a mount, so each gets one that nobody else sees.
     """
     for device in reversed(backed_by(root)):
         # Held open, so that it stays the device that was checked.

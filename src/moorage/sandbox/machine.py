@@ -12,24 +12,25 @@ from moorage.host import commands
 from moorage.host.commands import CommandFailed
 from moorage.sandbox import loops
 from moorage.sandbox.cgroups import Cgroups
-from moorage.sandbox.directory import Directory
+from moorage.sandbox.directory import SandboxDirectory
 from moorage.sandbox.inside import protocol
-from moorage.sandbox.plan import Plan
-from moorage.sandbox.waiting import ending
+from moorage.sandbox.plan import SandboxPlan
+from moorage.sandbox.waiting import log_tail
 from moorage.util.errors import Unavailable
 
 _NAMESPACES = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup")
-_REPLY_SECONDS = 60
-_USUAL_HALT_SECONDS, _MAX_HALT_SECONDS = 3, 120
+_REPLY_TIMEOUT_SECONDS = 60
+_USUAL_STOP_SECONDS, _MAX_STOP_SECONDS = 3, 120
 
 
 class Machine:
-    def __init__(self, directory: Directory, plan: Plan, name: str) -> None:
+    def __init__(self, directory: SandboxDirectory, plan: SandboxPlan, name: str) -> None:
         self.name = name
         self.directory = directory
         self.plan = plan
-        # Its files while it is down. While it runs, `path` shows what is mounted on them too.
-        self.disk = directory.machine_root(name)
+        # Its root directory. While it runs, `path` also shows what is mounted there.
+        self.disk = directory.state / "machines" / name
+        self.pid_file = self.disk.with_suffix(".pid")
         self.logs = directory.logs / name
         self.cgroups = Cgroups(plan.cgroup_parents, f"moorage-{plan.id}-{name}")
 
@@ -42,7 +43,7 @@ class Machine:
         file.write_text(content)
 
     def boot(self, listener: socket.socket | None = None) -> None:
-        """Start it with no component running. The listener becomes its components' stdin."""
+        """Start the machine with no component running. A component may ask for the listener."""
         self.logs.mkdir(exist_ok=True)
         self.disk.mkdir(parents=True, exist_ok=True)
         self.cgroups.create()
@@ -57,26 +58,26 @@ class Machine:
                 start_new_session=True,
             )
         if status:
-            raise Unavailable(f"{self.name} didn't boot.{ending(log)}")
+            raise Unavailable(f"{self.name} didn't boot.{log_tail(log)}")
 
     def power_off(self) -> None:
-        """End its processes, and with them its mounts; then free its loop devices."""
+        """Kill the machine's processes, and with them its mounts; then free its loop devices."""
         try:
-            self._halt(_USUAL_HALT_SECONDS)
+            self._stop_all(_USUAL_STOP_SECONDS)
         except Unavailable:
             loops.thaw(self.disk)
-            self._halt(_MAX_HALT_SECONDS)
-        self.directory.pid_file(self.name).unlink(missing_ok=True)
+            self._stop_all(_MAX_STOP_SECONDS)
+        self.pid_file.unlink(missing_ok=True)
 
-    def _halt(self, timeout: float) -> None:
+    def _stop_all(self, timeout: float) -> None:
         self.cgroups.destroy(timeout)
         loops.release(self.disk, timeout)
 
     @property
     def pid(self) -> int:
-        """Its first process, by the host's numbering."""
+        """The PID of the machine's first process, as the host numbers it."""
         try:
-            pid = int(self.directory.pid_file(self.name).read_text())
+            pid = int(self.pid_file.read_text())
             # After a crash the number may have passed to another process.
             if self.cgroups.name in Path(f"/proc/{pid}/cgroup").read_text():
                 os.stat(f"/proc/{pid}/root")  # a zombie has none
@@ -89,7 +90,7 @@ class Machine:
         )
 
     def path(self, path: str) -> Path:
-        """Where the host finds one of its files, until it is rebooted."""
+        """The host's path to a file in the machine, valid until the next reboot."""
         return Path(f"/proc/{self.pid}/root", path.lstrip("/"))
 
     def command(self, *argv: str) -> list[str]:
@@ -106,14 +107,14 @@ class Machine:
             reason = str(error).replace(f"{shlex.join(enter)} ", "", 1)
             raise CommandFailed(f"On {self.name}, {reason}", error.status) from None
 
-    def ask(self, request: protocol.Request) -> protocol.Status:
+    def request(self, request: protocol.Request) -> protocol.ComponentStatus:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            connection.settimeout(_REPLY_SECONDS)
+            connection.settimeout(_REPLY_TIMEOUT_SECONDS)
             try:
                 connection.connect(str(self.path(protocol.SOCKET)))
                 connection.send(msgspec.json.encode(request))
                 reply = connection.recv(protocol.MAX_BYTES)
-                return msgspec.json.decode(reply, type=protocol.Status)
+                return msgspec.json.decode(reply, type=protocol.ComponentStatus)
             except (OSError, msgspec.DecodeError) as error:
-                log = ending(self.logs / "init.log")
+                log = log_tail(self.logs / "init.log")
                 raise Unavailable(f"{self.name} doesn't answer ({error}).{log}") from None

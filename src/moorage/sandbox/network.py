@@ -32,19 +32,19 @@ def make_bridge(control_plane: Machine) -> None:
 
 
 def port(node: Machine) -> str:
-    """Named after this boot, because the kernel may still be removing the last one's."""
+    """The node's bridge port. It is new each boot, as the kernel may still hold the last."""
     return f"port{node.pid}"
 
 
 def connect(node: Machine, control_plane: Machine) -> None:
     address, pid = node_address(node.name), node.pid
     hardware_address = f"02:77:00:00:01:{_number(node.name):02x}"
-    add_cable = control_plane.command(
+    add_veth = control_plane.command(
         *("ip", "link", "add", port(node), "master", BRIDGE, "up", "type", "veth"),
         *("peer", "name", "eth0", "address", hardware_address, "netns", "/proc/self/fd/0"),
     )
-    # One machine can't name another's namespace, so the node's is handed over as stdin.
-    run("sh", "-c", 'exec "$@" < "$0"', f"/proc/{pid}/ns/net", *add_cable)
+    # One machine can't name another's namespace, so the node's is passed as stdin.
+    run("sh", "-c", 'exec "$@" < "$0"', f"/proc/{pid}/ns/net", *add_veth)
     _ip(control_plane, f"route replace {pod_range(node.name)} via {address}")
     _ip(
         node,

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from moorage.api import names
 from moorage.host.files import make_image
 from moorage.sandbox import images, network
-from moorage.sandbox.component import Component, answers
+from moorage.sandbox.component import Component, http_probe
 from moorage.sandbox.control_plane import NAMESPACE
 from moorage.sandbox.inside.protocol import IMAGES
 from moorage.sandbox.kubectl import Kubectl
@@ -16,7 +17,6 @@ POOL_PATH = "/var/lib/moorage/default"
 POOLS_FILE = "/etc/moorage/pools.yaml"
 COPY_PORT = 9443
 
-_DRIVER = "csi.moorage.dev"
 _AGENT_ENDPOINT = "127.0.0.1:8098"
 _POOL_DISK = "/var/lib/disks/default.img"
 
@@ -61,11 +61,11 @@ _KUBELET_CONFIG: dict[str, object] = {
 
 
 def pool_disk_size(pool_size: int) -> int:
-    """Room for the pool, XFS's log and metadata, and the share that the driver keeps free."""
+    """The size that holds the pool, XFS's log and metadata, and the driver's reserve."""
     return round_up(pool_size + pool_size // 10 + 512 * MiB, MiB)
 
 
-class Node:
+class SandboxNode:
     def __init__(self, machine: Machine, kubectl: Kubectl) -> None:
         self.name = machine.name
         self.machine = machine
@@ -83,7 +83,7 @@ class Node:
                 "--kubeconfig=/etc/kubernetes/kubelet.conf",
                 f"--node-ip={network.node_address(self.name)}",
             ],
-            answers(machine, "http://127.0.0.1:10248/healthz"),
+            http_probe(machine, "http://127.0.0.1:10248/healthz"),
         )
         self.agent = Component(
             machine,
@@ -97,7 +97,7 @@ class Node:
                 *("--http-endpoint", _AGENT_ENDPOINT),
                 *("--copy-endpoint", f"{network.node_address(self.name)}:{COPY_PORT}"),
             ),
-            answers(machine, f"http://{_AGENT_ENDPOINT}/readyz"),
+            http_probe(machine, f"http://{_AGENT_ENDPOINT}/readyz"),
             python.environment,
         )
 
@@ -122,7 +122,7 @@ class Node:
         write(POOLS_FILE, {"pools": [pool]})
 
     def boot(self, control_plane: Machine) -> None:
-        """As far as it can get without the API server."""
+        """Start all of the node that needs no API server."""
         self.machine.boot()
         network.connect(self.machine, control_plane)
         self.containerd.start(wait=False)
@@ -132,7 +132,7 @@ class Node:
             self.import_image(archive)
 
     def import_image(self, archive: Path) -> None:
-        """The archive is one of those in the sandbox's directory."""
+        """Import an archive that is in the sandbox's image directory."""
         path = f"{IMAGES}/{archive.name}"
         self.machine.run("ctr", "--namespace=k8s.io", "images", "import", path, timeout=600)
 
@@ -144,7 +144,7 @@ class Node:
             conditions = {each["type"]: each["status"] for each in node["status"]["conditions"]}
             taints = {taint["key"] for taint in node["spec"].get("taints", [])}
             return (
-                node["status"]["nodeInfo"]["bootID"] == boot_id  # or it is the last boot's word
+                node["status"]["nodeInfo"]["bootID"] == boot_id  # or the status is the last boot's
                 and conditions["Ready"] == "True"
                 and not taints & {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
             )
@@ -154,7 +154,7 @@ class Node:
     def wait_until_volumes_can_be_made(self) -> None:
         def is_registered() -> bool:
             drivers = self._kubectl.get("csinode", self.name)["spec"]["drivers"] or []
-            return any(driver["name"] == _DRIVER for driver in drivers)
+            return any(driver["name"] == names.DRIVER for driver in drivers)
 
         def has_capacity() -> bool:
             return any(

@@ -15,12 +15,12 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 LIFETIME = timedelta(days=365)
 
 
-class Identity(NamedTuple):
+class KeyPair(NamedTuple):
     certificate: str
     key: str
 
     def sign(self, claims: Mapping[str, object]) -> str:
-        """A JSON Web Token."""
+        """A JSON Web Token with these claims."""
         key = serialization.load_pem_private_key(self.key.encode(), None)
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         text = ".".join(_base64url(json.dumps(one).encode()) for one in ({"alg": "ES256"}, claims))
@@ -28,11 +28,11 @@ class Identity(NamedTuple):
         return f"{text}.{_base64url(b''.join(half.to_bytes(32) for half in halves))}"
 
 
-class Authority:
+class CertificateAuthority:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("moorage-sandbox")
-        signs_certificates = x509.KeyUsage(
+        usage = x509.KeyUsage(
             digital_signature=True,
             key_cert_sign=True,
             crl_sign=False,
@@ -43,36 +43,24 @@ class Authority:
             encipher_only=False,
             decipher_only=False,
         )
-        self.certificate = self._sign(
-            self._name, self._key, critical=[x509.BasicConstraints(True, 0), signs_certificates]
-        )
+        self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), usage)
 
-    def issue(self, user: str, group: str | None = None, hosts: Sequence[str] = ()) -> Identity:
-        """Good for a client, and for a server at any of the hosts."""
+    def issue(self, user: str, group: str | None = None, hosts: Sequence[str] = ()) -> KeyPair:
+        """A key and a certificate for a client, and for a server at any of the hosts."""
         key = ec.generate_private_key(ec.SECP256R1())
-        extensions: list[x509.ExtensionType] = [
-            x509.ExtendedKeyUsage(
-                [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
-            )
-        ]
+        usages = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
+        extensions = [x509.BasicConstraints(False, None), x509.ExtendedKeyUsage(usages)]
         if hosts:
             extensions.append(x509.SubjectAlternativeName(map(_host, hosts)))
-        certificate = self._sign(
-            _name(user, group), key, critical=[x509.BasicConstraints(False, None)], other=extensions
-        )
         private = key.private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.TraditionalOpenSSL,
             serialization.NoEncryption(),
         )
-        return Identity(certificate, private.decode())
+        return KeyPair(self._sign(_name(user, group), key, *extensions), private.decode())
 
     def _sign(
-        self,
-        subject: x509.Name,
-        key: ec.EllipticCurvePrivateKey,
-        critical: Sequence[x509.ExtensionType],
-        other: Sequence[x509.ExtensionType] = (),
+        self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType
     ) -> str:
         now = datetime.now(UTC)
         builder = x509.CertificateBuilder(
@@ -88,8 +76,9 @@ class Authority:
             x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
         )
-        for extension in (*critical, *other, *key_identifiers):
-            builder = builder.add_extension(extension, critical=extension in critical)
+        for extension in (*extensions, *key_identifiers):
+            critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
+            builder = builder.add_extension(extension, critical)
         certificate = builder.sign(self._key, hashes.SHA256())
         return certificate.public_bytes(serialization.Encoding.PEM).decode()
 

@@ -1,4 +1,4 @@
-"""What a sandbox consists of. It is decided once, before anything starts, and kept on disk."""
+"""A sandbox's settings, which are fixed before anything starts and kept on disk."""
 
 import os
 import site
@@ -61,7 +61,7 @@ class Python(msgspec.Struct, frozen=True):
         import_paths = [os.path.abspath(path) for path in import_paths if os.path.isdir(path)]
 
         needed = [Path(path) for path in (sys.prefix, sys.base_prefix, *import_paths)]
-        needed += [link.parent for link in _chain_of_links(Path(sys.executable))]
+        needed += [link.parent for link in _symlink_chain(Path(sys.executable))]
         needed += [path.resolve() for path in needed]
         return cls(sys.executable, import_paths, [str(path) for path in outermost(needed)])
 
@@ -74,7 +74,7 @@ class Python(msgspec.Struct, frozen=True):
         return {"PYTHONPATH": os.pathsep.join(self.import_paths), "PYTHONUNBUFFERED": "1"}
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
+class SandboxPlan(msgspec.Struct, frozen=True, kw_only=True):
     id: str  # tells this sandbox's cgroups from another's
     options: Options
     python: Python
@@ -94,7 +94,7 @@ def outermost(directories: list[Path]) -> list[Path]:
     return kept
 
 
-def _chain_of_links(path: Path) -> list[Path]:
+def _symlink_chain(path: Path) -> list[Path]:
     if not path.is_symlink():
         return [path]
-    return [path, *_chain_of_links(Path(os.path.normpath(path.parent / path.readlink())))]
+    return [path, *_symlink_chain(Path(os.path.normpath(path.parent / path.readlink())))]

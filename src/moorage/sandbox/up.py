@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from moorage.sandbox import cgroups, images, interrupts, kubectl
-from moorage.sandbox.cluster import Sandbox, dismantle, require_root
-from moorage.sandbox.directory import Directory
-from moorage.sandbox.plan import Options, Plan, Python
+from moorage.sandbox.cluster import Sandbox, remove, require_root
+from moorage.sandbox.control_plane import NAMESPACE
+from moorage.sandbox.directory import SandboxDirectory
+from moorage.sandbox.plan import Options, Python, SandboxPlan
 from moorage.sandbox.tools import debian
 from moorage.util.errors import Unavailable
 
@@ -28,11 +29,11 @@ _MANIFESTS = Path(__file__).with_name("manifests")
 
 
 def up(path: Path, options: Options, report: Report = lambda step: None) -> Sandbox:
-    """Return when volumes can be made, or leave nothing behind. Each step is reported first."""
+    """A new sandbox, once volumes can be made in it. A failure leaves nothing behind."""
     require_root()
-    directory = Directory(path)
+    directory = SandboxDirectory(path)
     directory.check_free()
-    plan = Plan(
+    plan = SandboxPlan(
         id=secrets.token_hex(4),
         options=options,
         python=Python.running(),
@@ -40,13 +41,13 @@ def up(path: Path, options: Options, report: Report = lambda step: None) -> Sand
         system=str(debian.ensure(report)),
         kubernetes=str(conda.ensure(report)),
     )
-    with directory.claimed(plan):
+    with directory.creating(plan):
         try:
             sandbox = Sandbox(path)
             _start(sandbox, report)
         except BaseException:
             with interrupts.ignored():
-                dismantle(directory)
+                remove(directory)
             raise
     return sandbox
 
@@ -55,7 +56,7 @@ def _start(sandbox: Sandbox, report: Report) -> None:
     control_plane, nodes = sandbox.control_plane, sandbox.nodes.values()
 
     report("Starting the control plane")
-    _furnish(sandbox)
+    _write_files(sandbox)
     with socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN) as listener:
         credentials = Credentials(sandbox, host_port=listener.getsockname()[1])
         credentials.issue_for_kubernetes()
@@ -77,9 +78,9 @@ def _start(sandbox: Sandbox, report: Report) -> None:
         _start_moorage(sandbox, credentials)
 
 
-def _furnish(sandbox: Sandbox) -> None:
+def _write_files(sandbox: Sandbox) -> None:
     directory, plan = sandbox.directory, sandbox.plan
-    directory.furnish()
+    directory.create_layout()
     kubectl.write_wrappers(directory, Path(plan.kubernetes))
     busybox = debian.program(Path(plan.system), "busybox")
     directory.next_image_archive().write_bytes(images.build(busybox))
@@ -90,14 +91,14 @@ def _furnish(sandbox: Sandbox) -> None:
 
 def _start_moorage(sandbox: Sandbox, credentials: Credentials) -> None:
     control_plane, nodes = sandbox.control_plane, sandbox.nodes.values()
-    _apply(sandbox, _manifest("namespace"), chart.render(sandbox.directory), _manifest("classes"))
-    credentials.issue_for_controller()
-    credentials.issue_for_agents(_manifest("token-holder"))
+    sandbox.kubectl("create", "namespace", NAMESPACE)
+    _apply(sandbox, chart.render(sandbox.directory), *map(_manifest, ("classes", "token-holder")))
+    credentials.issue_for_moorage()
 
     for daemon in (control_plane.controller, *(node.agent for node in nodes)):
         daemon.start(wait=False)
     if sandbox.plan.options.extender:
-        sandbox.start_extender()
+        control_plane.extended_scheduler.start()
     control_plane.controller.start()
     control_plane.wait_until_controller_leads()
     for node in nodes:
@@ -109,17 +110,9 @@ def _manifest(name: str) -> str:
 
 
 def _apply(sandbox: Sandbox, *manifests: str) -> None:
-    """Return when the kinds that they define can be used."""
+    """Apply the manifests, and wait until the kinds that they define can be used."""
     documents = "\n---\n".join(manifests)
     sandbox.kubectl("apply", "--server-side", "--validate=false", "--filename=-", stdin=documents)
-
-    def are_established() -> bool:
-        return all(
-            any(
-                (each["type"], each["status"]) == ("Established", "True")
-                for each in definition["status"]["conditions"] or []
-            )
-            for definition in sandbox.kubectl.get("customresourcedefinitions")["items"]
-        )
-
-    sandbox.control_plane.apiserver.wait_until("serves the custom resources", are_established)
+    wait = ("wait", "customresourcedefinitions", "--all", "--for=condition=Established")
+    apiserver = sandbox.control_plane.apiserver
+    apiserver.wait_until("serves the custom resources", lambda: sandbox.kubectl(*wait))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from moorage.host.commands import CommandFailed
 from moorage.util.errors import Unavailable
@@ -11,32 +12,34 @@ from moorage.util.errors import Unavailable
 _TIMEOUT_SECONDS = 180
 _LOG_LINES = 15
 
+_Value = TypeVar("_Value")
+
 
 def wait_until(
     what: str,
-    condition: Callable[[], object],
+    condition: Callable[[], _Value | None],
     *,
     log: Path | None = None,
     timeout: float = _TIMEOUT_SECONDS,
-) -> None:
-    """A command that fails within the condition counts as "not yet"."""
+) -> _Value:
+    """The condition's first true value. A command that fails within it counts as false."""
     deadline = time.monotonic() + timeout
     pause = 0.02
     while True:
-        complaint = ""
+        failure = ""
         try:
-            if condition():
-                return
+            if value := condition():
+                return value
         except CommandFailed as error:
-            complaint = f" {error}"
+            failure = f" {error}"
         if time.monotonic() > deadline:
-            raise Unavailable(f"Waited {timeout:g} s in vain until {what}.{complaint}{ending(log)}")
+            raise Unavailable(f"Waited {timeout:g} s in vain until {what}.{failure}{log_tail(log)}")
         time.sleep(pause)
         pause = min(pause * 2, 0.25)
 
 
-def ending(log: Path | None) -> str:
-    """For an error message, because a sandbox that fails to start takes its logs with it."""
+def log_tail(log: Path | None) -> str:
+    """A log's last lines, for an error message: a sandbox that fails to start loses its logs."""
     if log is None or not log.exists():
         return ""
     lines = log.read_text(errors="replace").splitlines()[-_LOG_LINES:]

@@ -38,7 +38,7 @@ def assemble(machine: Machine) -> None:
     mounts.bind(root, root)  # only a mount can become the root
     _mount("tmpfs", root / "run", "mode=755")
     _mount_kernel_interfaces(machine)
-    _shadow_sysctls(root)
+    _mask_sysctls(root)
     _mount_programs(machine)
     _bind(machine.logs, root, protocol.LOGS)
     _bind(machine.directory.images, root, protocol.IMAGES, READ_ONLY)
@@ -79,18 +79,18 @@ def _mount_kernel_interfaces(machine: Machine) -> None:
         _bind(cgroup, root, point)
 
 
-def _shadow_sysctls(root: Path) -> None:
-    shadows = root / "run/sysctl"
-    shadows.mkdir()
+def _mask_sysctls(root: Path) -> None:
+    masks = root / "run/sysctl"
+    masks.mkdir()
     # A boot ID of its own is how Kubernetes learns that a node was rebooted.
     for name, value in (_KUBELET_SYSCTLS | {"kernel/random/boot_id": str(uuid.uuid4())}).items():
-        shadow = shadows / name.replace("/", ".")
-        shadow.write_text(f"{value}\n")
-        mounts.bind(shadow, root / "proc/sys" / name, READ_ONLY)
+        mask = masks / name.replace("/", ".")
+        mask.write_text(f"{value}\n")
+        mounts.bind(mask, root / "proc/sys" / name, READ_ONLY)
 
 
 def _mount_programs(machine: Machine) -> None:
-    """/usr is the host's, with the unpacked Debian packages laid over it."""
+    """Mount the host's /usr with the unpacked Debian packages over it, Kubernetes and Python."""
     root, plan = machine.disk, machine.plan
     # Named from within, because an overlay's options can't hold every path.
     with contextlib.chdir(plan.system):

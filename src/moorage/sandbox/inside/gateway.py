@@ -1,4 +1,4 @@
-"""Carries connections from the host's loopback to the API server: `python -m ... PORT`.
+"""Forwards connections from the host's loopback to the API server: `python -m ... PORT`.
 
 Its stdin is a listening socket. That was made in the host's network namespace and stays there,
 while the connections made here start in the control plane's.
@@ -14,10 +14,10 @@ def main(port: int) -> None:
     listener = socket.socket(fileno=sys.stdin.fileno())
     while True:
         client, _ = listener.accept()
-        threading.Thread(target=_carry, args=(client, port), daemon=True).start()
+        threading.Thread(target=_forward, args=(client, port), daemon=True).start()
 
 
-def _carry(client: socket.socket, port: int) -> None:
+def _forward(client: socket.socket, port: int) -> None:
     with (
         client,
         contextlib.suppress(OSError),

@@ -9,14 +9,14 @@ import sys
 from pathlib import Path
 
 from moorage.sandbox import cgroups
-from moorage.sandbox.directory import Directory
+from moorage.sandbox.directory import SandboxDirectory
 from moorage.sandbox.inside import filesystem, kernel
 from moorage.sandbox.inside.supervisor import Supervisor
 from moorage.sandbox.machine import Machine
 
 
 def main(path: str, name: str) -> None:
-    directory = Directory(Path(path))
+    directory = SandboxDirectory(Path(path))
     machine = Machine(directory, directory.plan(), name)
     booted, announce = os.pipe()
     kernel.unshare(kernel.PID)
@@ -35,17 +35,17 @@ def _boot(machine: Machine) -> Supervisor:
     # First, so that whatever follows is either found by `down` or never happens.
     machine.cgroups.join()
     # /proc is still the host's, and so is the number.
-    machine.directory.pid_file(machine.name).write_text(os.readlink("/proc/self"))
+    machine.pid_file.write_text(os.readlink("/proc/self"))
 
     kernel.unshare(kernel.MOUNT | kernel.CGROUP | kernel.UTS | kernel.IPC | kernel.NETWORK)
     kernel.set_propagation(kernel.PRIVATE)
     os.umask(0o022)
     socket.sethostname(machine.name)
     filesystem.assemble(machine)
-    kernel.switch_root(machine.disk)
+    kernel.pivot_root(machine.disk)
     # Only now, when nothing could propagate to the host. Pods' Bidirectional mounts need it.
     kernel.set_propagation(kernel.SHARED)
-    cgroups.make_room_for_pods()
+    cgroups.delegate_to_pods()
     return Supervisor()
 
 

@@ -18,12 +18,12 @@ def unshare(namespaces: int) -> None:
 
 
 def set_propagation(propagation: int) -> None:
-    """For every mount of this namespace."""
+    """Set the propagation of every mount in this namespace."""
     _call("mount", None, b"/", None, ctypes.c_ulong(propagation | _RECURSIVE), None)
 
 
-def switch_root(root: Path) -> None:
-    """Make this mount the root, and let go of all the host's."""
+def pivot_root(root: Path) -> None:
+    """Make this mount the root, and detach all of the host's mounts."""
     os.chdir(root)
     _call("pivot_root", b".", b".")
     _call("umount2", b".", _DETACH)

@@ -1,8 +1,8 @@
-"""What the host and a machine's first process agree on. A connection carries one request."""
+"""The paths and messages that the host and a machine's supervisor share."""
 
 from msgspec import Struct
 
-SOCKET = "/run/init.sock"
+SOCKET = "/run/init.sock"  # each connection carries one request
 MAX_BYTES = 65536
 
 KUBERNETES = "/opt/kubernetes"
@@ -15,24 +15,24 @@ ENVIRONMENT = {
 }
 
 
-class Start(Struct, tag=True):
+class StartComponent(Struct, tag=True):
     name: str
     argv: list[str]
     environment: dict[str, str]
     takes_listener: bool
 
 
-class Stop(Struct, tag=True):
+class StopComponent(Struct, tag=True):
     name: str
 
 
-class Inquire(Struct, tag=True):
+class GetStatus(Struct, tag=True):
     name: str
 
 
-Request = Start | Stop | Inquire
+Request = StartComponent | StopComponent | GetStatus
 
 
-class Status(Struct):
+class ComponentStatus(Struct):
     pid: int | None = None
     exits: int = 0

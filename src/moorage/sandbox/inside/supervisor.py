@@ -14,14 +14,14 @@ from typing import NoReturn
 import msgspec
 
 from moorage.sandbox.inside import protocol
-from moorage.sandbox.inside.protocol import Request, Start, Status, Stop
+from moorage.sandbox.inside.protocol import ComponentStatus, Request, StartComponent, StopComponent
 
 _RESTART_SECONDS = 1
 
 
 @dataclass
-class _Service:
-    wanted: Start | None = None
+class _ComponentState:
+    wanted: StartComponent | None = None
     pid: int | None = None
     exits: int = 0
     not_before: float = 0
@@ -29,62 +29,62 @@ class _Service:
 
 class Supervisor:
     def __init__(self) -> None:
-        self._services: defaultdict[str, _Service] = defaultdict(_Service)
+        self._components: defaultdict[str, _ComponentState] = defaultdict(_ComponentState)
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind(protocol.SOCKET)
         self._listener.listen()
 
     def run(self) -> NoReturn:
         child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        caller_waits = self._listener.fileno()
+        listener = self._listener.fileno()
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         while True:
-            pending = any(each.wanted and not each.pid for each in self._services.values())
+            pending = any(each.wanted and not each.pid for each in self._components.values())
             timeout = _RESTART_SECONDS if pending else None
-            readable, _, _ = select.select([caller_waits, child_ended], [], [], timeout)
+            readable, _, _ = select.select([listener, child_ended], [], [], timeout)
             if child_ended in readable:
                 os.read(child_ended, 4096)
             self._reap()
             self._start_due()
-            if caller_waits in readable:
-                self._answer()
+            if listener in readable:
+                self._serve_request()
 
-    def _answer(self) -> None:
+    def _serve_request(self) -> None:
         connection, _ = self._listener.accept()
         # A caller that was interrupted must not take the machine down with it.
         with connection, contextlib.suppress(OSError, msgspec.DecodeError):
             connection.settimeout(5)
             request = msgspec.json.decode(connection.recv(protocol.MAX_BYTES), type=Request)
-            connection.send(msgspec.json.encode(self._obey(request)))
+            connection.send(msgspec.json.encode(self._handle(request)))
 
-    def _obey(self, request: Request) -> Status:
-        service = self._services[request.name]
-        if isinstance(request, Start):
-            service.wanted, service.not_before = request, 0
+    def _handle(self, request: Request) -> ComponentStatus:
+        component = self._components[request.name]
+        if isinstance(request, StartComponent):
+            component.wanted, component.not_before = request, 0
             self._start_due()
-        elif isinstance(request, Stop):
-            service.wanted = None
-            if service.pid:
-                _kill_tree(service.pid)
-        return Status(service.pid, service.exits)
+        elif isinstance(request, StopComponent):
+            component.wanted = None
+            if component.pid:
+                _kill_tree(component.pid)
+        return ComponentStatus(component.pid, component.exits)
 
     def _start_due(self) -> None:
-        for service in self._services.values():
-            if service.wanted and not service.pid and service.not_before <= time.monotonic():
-                service.pid = _spawn(service.wanted)
+        for component in self._components.values():
+            if component.wanted and not component.pid and component.not_before <= time.monotonic():
+                component.pid = _spawn(component.wanted)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                for service in self._services.values():
-                    if service.pid == pid:
-                        service.pid = None
-                        service.exits += 1
-                        service.not_before = time.monotonic() + _RESTART_SECONDS
+                for component in self._components.values():
+                    if component.pid == pid:
+                        component.pid = None
+                        component.exits += 1
+                        component.not_before = time.monotonic() + _RESTART_SECONDS
 
 
-def _spawn(request: Start) -> int:
+def _spawn(request: StartComponent) -> int:
     log = f"{protocol.LOGS}/{request.name}.log"
     files: list[tuple[object, ...]] = [
         (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644),
@@ -104,7 +104,7 @@ def _spawn(request: Start) -> int:
 
 
 def _kill_tree(pid: int) -> None:
-    """As a container would end: an agent's mkfs must not run on beside the next agent."""
+    """Kill a process and its descendants: an agent's mkfs must not outlive the agent."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, signal.SIGSTOP)
         children = _children(pid)

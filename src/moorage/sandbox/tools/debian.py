@@ -24,7 +24,7 @@ _PACKAGES = (
     "runc",
     "xfsprogs",
 )
-_DOWNLOAD_SECONDS = 1800
+_DOWNLOAD_TIMEOUT_SECONDS = 1800
 
 
 def ensure(report: Callable[[str], None]) -> Path:
@@ -45,13 +45,13 @@ def ensure(report: Callable[[str], None]) -> Path:
 
 
 def program(tree: Path, name: str) -> Path:
-    """The host's own stands in where that is newer than any that could be downloaded."""
+    """The unpacked program, or the host's own if that was newer than any download."""
     unpacked = tree / "usr/bin" / name
     return unpacked if unpacked.exists() else Path("/usr/bin", name)
 
 
 def _download(scratch: Path) -> list[Path]:
-    """Use the host's sources, but lists and archives of our own."""
+    """The packages' files, from the host's apt sources but with lists and archives of our own."""
     for name in ("lists", "archives"):
         (scratch / name / "partial").mkdir(parents=True)
     # The host's hooks would refresh its own caches, or empty them.
@@ -71,18 +71,18 @@ def _download(scratch: Path) -> list[Path]:
     )
     apt = ["apt-get", "--quiet", f"--config-file={settings}"]
     apt += [f"--option={option}" for option in options]
-    run(*apt, "update", timeout=_DOWNLOAD_SECONDS)
+    run(*apt, "update", timeout=_DOWNLOAD_TIMEOUT_SECONDS)
     run(
         *apt,
         *("install", "--download-only", "--reinstall", "--no-install-recommends"),
         *("--assume-yes", "--allow-change-held-packages", *_PACKAGES),
-        timeout=_DOWNLOAD_SECONDS,
+        timeout=_DOWNLOAD_TIMEOUT_SECONDS,
     )
     return sorted((scratch / "archives").glob("*.deb"))
 
 
 def _merge_into_usr(tree: Path) -> None:
-    """Older packages still use /bin and /lib, which on the host are links into /usr."""
+    """Move older packages' /bin and /lib into /usr, where the host's links point."""
     for name in ("bin", "sbin", "lib", "lib64"):
         if (tree / name).is_dir() and not (tree / name).is_symlink():
             run("cp", "--archive", "--link", "--remove-destination", tree / name, tree / "usr")
