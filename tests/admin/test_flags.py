@@ -1,11 +1,15 @@
 """The flags that the admin commands share, against an API server that has no objects."""
 
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from typer.main import get_command
 
+from moorage.cli.app import app
+from moorage.cli.daemons import DAEMONS
 from tests.admin.test_rules import write_kubeconfig
 from tests.support.admin import Admin
 
@@ -60,3 +64,21 @@ def test_a_wrong_argument_is_refused_before_the_kubeconfig_is_read(tmp_path):
     admin = Admin(tmp_path / "absent")
     assert "names no claim" in admin.fails("explain", "pod/data")
     assert "names no pool" in admin.fails("forget-pool", "node-1")
+
+
+def command_lines(command, *words):
+    yield words
+    for name, subcommand in getattr(command, "commands", {}).items():
+        if name not in DAEMONS:
+            yield from command_lines(subcommand, *words, name)
+
+
+@pytest.mark.parametrize("words", list(command_lines(get_command(app))), ids=" ".join)
+def test_help_shows_no_value_for_a_switch(words):
+    shown = Admin(os.devnull)(*words, "--help")
+    assert "--help" in shown
+    assert "<bool>" not in shown
+
+
+def test_help_shows_that_orphans_needs_no_command():
+    assert "[COMMAND [ARGS]...]" in Admin(os.devnull)("orphans", "--help")

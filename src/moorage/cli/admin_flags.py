@@ -27,26 +27,28 @@ Kubeconfig = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Default: $KUBECONFIG, else ~/.kube/config.", readable=False),
 ]
-Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the current context.")]
 Namespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", help="Default: the context's own."),
 ]
 OnlyNamespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", help="Only this one. Default: all."),
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
 # As kubectl does, a command about the whole cluster takes these and ignores them.
 IgnoredNamespace = Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)]
 IgnoredAllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", hidden=True)]
 Node = Annotated[str, typer.Option(metavar="NAME", help="Only this node.", show_default=False)]
-Output = Annotated[Format, typer.Option("--output", "-o", help="How to print it.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="The output's format.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and stop.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask for confirmation.")]
 
 
-def pass_to_subcommand(invocation: typer.Context, **flags: object) -> None:
-    """Let flags that came before a subcommand count as its own, as they do in kubectl."""
-    given = {name: value for name, value in flags.items() if value is not None}
+def pass_to_subcommand(invocation: typer.Context, *flags: str) -> None:
+    """Let these flags count as a subcommand's own if they came before it, as in kubectl."""
+    given = {name: value for name in flags if (value := invocation.params[name]) is not None}
     invocation.default_map = {invocation.invoked_subcommand or "": given}
 
 

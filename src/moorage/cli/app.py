@@ -1,17 +1,33 @@
 """The commands that people type. The daemons are only listed here; `main` starts them itself."""
 
 import importlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from moorage import __version__
 from moorage.cli import admin_flags as flags
 from moorage.cli import demo, inspect, repair, sandbox
 from moorage.cli.daemons import DAEMONS
 
+
+class RootGroup(TyperGroup):
+    """The top command. It keeps help from marking switches `<bool>`, as if they took a value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        commands: list[Any] = [self]
+        for command in commands:  # which grows by each one's subcommands
+            commands += getattr(command, "commands", {}).values()
+            for option in command.get_params(ctx):
+                if isinstance(option, TyperOption) and option.is_flag:
+                    option.metavar = ""
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(
     name="moorage",
+    cls=RootGroup,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -19,7 +35,7 @@ app = typer.Typer(
 )
 
 
-def _print_version(wanted: bool) -> None:
+def _version(wanted: bool) -> None:
     if wanted:
         print(f"moorage {__version__}")
         raise typer.Exit
@@ -32,32 +48,25 @@ def _moorage(
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
     version: Annotated[
-        bool,
-        typer.Option(
-            "--version", help="Print the version.", callback=_print_version, is_eager=True
-        ),
+        bool, typer.Option("--version", help="Print the version.", callback=_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Node-local dynamic storage for Kubernetes."""
-    flags.pass_to_subcommand(
-        invocation, namespace=namespace, kubeconfig=kubeconfig, context=context
-    )
+    """Node-local dynamic storage for Kubernetes.
+
+    --namespace, --kubeconfig and --context apply here only to the Look and Repair commands.
+    """
+    flags.pass_to_subcommand(invocation, "namespace", "kubeconfig", "context")
 
 
 def _run_daemon(context: typer.Context) -> None:
     importlib.import_module(f"moorage.cli.daemons.{context.info_name}").main(context.args)
 
 
-_look, _repair = app.command(rich_help_panel="Look"), app.command(rich_help_panel="Repair")
-_look(inspect.status)
-_look(inspect.volumes)
-_look(inspect.snapshots)
-_look(inspect.explain)
-_look(inspect.doctor)
+for _look in (inspect.status, inspect.volumes, inspect.snapshots, inspect.explain, inspect.doctor):
+    app.command(rich_help_panel="Look")(_look)
+for _repair in (repair.recover, repair.forget_node, repair.forget_pool):
+    app.command(rich_help_panel="Repair")(_repair)
 app.add_typer(repair.orphans_app, name="orphans", rich_help_panel="Repair")
-_repair(repair.recover)
-_repair(repair.forget_node)
-_repair(repair.forget_pool)
 app.command("demo", rich_help_panel="Try it")(demo.run)
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try it")
 for _name, _summary in DAEMONS.items():

@@ -242,7 +242,7 @@ STEPS: list[tuple[str, Callable[[Demo], None]]] = [
 
 
 def run() -> None:
-    """Show Moorage at work on a throwaway two-node cluster."""
+    """Show Moorage at work on a throwaway two-node cluster. Needs root."""
     cluster.require_root()
     from moorage.sandbox.up import up  # the other commands work without the `sandbox` extra
 

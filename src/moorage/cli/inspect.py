@@ -126,7 +126,7 @@ async def doctor(
     all_namespaces: flags.IgnoredAllNamespaces = False,
     output: flags.Output = Format.TABLE,
 ) -> None:
-    """Check the installation and every node, and say how to fix what is wrong."""
+    """Check the installation and every node, and suggest fixes. Exits with 1 on a problem."""
 
     def cells(check: Check) -> list[printing.Cell]:
         detail = f"{check.message} Fix: {check.fix}" if check.fix else check.message

@@ -20,7 +20,7 @@ from moorage.kube.objects import Key
 from moorage.util.errors import Invalid, WrongState
 from moorage.util.quantity import human_size
 
-orphans_app = typer.Typer()
+orphans_app = typer.Typer(subcommand_metavar="[COMMAND [ARGS]...]")
 
 
 class AccessMode(StrEnum):
@@ -28,10 +28,12 @@ class AccessMode(StrEnum):
     POD = "ReadWriteOncePod"
 
 
-_Mode = Annotated[AccessMode, typer.Option(help="As the claim will ask, if it doesn't exist yet.")]
+_Mode = Annotated[AccessMode, typer.Option(help="The PV's, if its claim doesn't exist yet.")]
 _Class = Annotated[
     str,
-    typer.Option(metavar="NAME", help="Default: a class of the volume's pool and filesystem."),
+    typer.Option(
+        metavar="NAME", help="The PV's, unless its claim has one. Default: one that fits."
+    ),
 ]
 
 
@@ -80,11 +82,9 @@ def list_orphans(
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
 ) -> None:
-    """List what is on disk and has no owner. Adopt it or delete it."""
+    """List the volumes and snapshots that have no owner, or with a command adopt or delete one."""
     if invocation.invoked_subcommand:
-        flags.pass_to_subcommand(
-            invocation, namespace=namespace, node=node, kubeconfig=kubeconfig, context=context
-        )
+        flags.pass_to_subcommand(invocation, "namespace", "node", "kubeconfig", "context")
         return
 
     async def find(cluster: ClusterState) -> list[orphans.OrphanRow]:
@@ -110,10 +110,10 @@ def list_orphans(
 @flags.command(_apply, yes=True)
 async def adopt(
     cluster: ClusterState,
-    name: Annotated[str, typer.Argument(help="As `moorage orphans` lists it.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As `moorage orphans` lists it.")],
     owner: Annotated[
         str,
-        typer.Option("--as", metavar="NAME", help="The claim or snapshot. Default: its old claim."),
+        typer.Option("--as", metavar="NAME", help="Its new owner. Default: its old claim."),
     ] = "",
     namespace: Annotated[
         str | None,
@@ -123,7 +123,7 @@ async def adopt(
     storage_class: _Class = "",
     access_mode: _Mode = AccessMode.NODE,
 ) -> Plan:
-    """Reserve a volume for a claim, or give a snapshot a VolumeSnapshot."""
+    """Reserve a volume for a claim, or give a snapshot a VolumeSnapshot, without asking."""
     orphan = orphans.pick(cluster, name, node)
     key = Key(namespace or orphan.namespace, owner or orphan.claim)
     if not all(key) or "/" in key.name:
@@ -136,7 +136,7 @@ async def adopt(
 async def delete(
     cluster: ClusterState,
     chosen: Annotated[
-        list[str], typer.Argument(metavar="NAME...", help="As `moorage orphans` lists them.")
+        list[str], typer.Argument(metavar="NAME", help="As `moorage orphans` lists them.")
     ],
     node: flags.Node = "",
 ) -> Plan:
@@ -151,12 +151,12 @@ async def recover(
     namespace: flags.OnlyNamespace = None,
     all_namespaces: flags.AllNamespaces = False,
     skip_unread: Annotated[
-        bool, typer.Option("--skip-unread", help="Go on though some pools can't be read.")
+        bool, typer.Option("--skip-unread", help="Go on despite unhealthy or unreported pools.")
     ] = False,
     storage_class: _Class = "",
     access_mode: _Mode = AccessMode.NODE,
 ) -> Plan:
-    """Rebuild PVs from the disks: after the cluster's state was lost, or a disk has moved."""
+    """Rebuild PVs, without asking, after the cluster's state was lost or a disk has moved."""
     if not skip_unread:
         recovery.require_every_pool(cluster)
     only = "" if all_namespaces else namespace or ""
@@ -167,7 +167,7 @@ async def recover(
 @flags.command(_apply)
 async def forget_node(
     cluster: ClusterState,
-    node: Annotated[str, typer.Argument(help="A node that was deleted, and won't return.")],
+    node: Annotated[str, typer.Argument(metavar="NODE", help="A Node that was deleted.")],
 ) -> Plan:
     """Delete the claims, PVs and snapshots of a node that is gone for good."""
     return forget.forget_node(cluster, names.check_node_name(node))

@@ -15,11 +15,11 @@ from rich.text import Text
 
 from moorage.sandbox import cluster, interrupts
 from moorage.sandbox.cluster import Sandbox
-from moorage.sandbox.plan import Options
+from moorage.sandbox.plan import MAX_NODES, Options
 from moorage.util.errors import Invalid
 from moorage.util.quantity import parse_size
 
-app = typer.Typer(help="Run a real Kubernetes cluster on this machine.", no_args_is_help=True)
+app = typer.Typer(help="Run a real cluster on this machine. Needs root.", no_args_is_help=True)
 
 Directory = Annotated[
     Path,
@@ -43,16 +43,15 @@ def progress(console: Console) -> Iterator[Callable[[str], None]]:
 @app.command()
 def up(
     directory: Directory,
-    nodes: Annotated[int, typer.Option(help="How many nodes to start.")] = 2,
+    nodes: Annotated[int, typer.Option(metavar="N", help=f"How many, up to {MAX_NODES}.")] = 2,
     pool_size: Annotated[
         str, typer.Option(metavar="SIZE", help="How much each node's pool holds.")
     ] = "4Gi",
-    bare: Annotated[bool, typer.Option("--bare", help="Leave Moorage out.")] = False,
+    bare: Annotated[
+        bool, typer.Option("--bare", help="Leave Moorage and its classes out.")
+    ] = False,
     extender: Annotated[
-        bool,
-        typer.Option(
-            "--extender", help="Also run moorage-scheduler, which asks Moorage's extender."
-        ),
+        bool, typer.Option("--extender", help="Add moorage-scheduler, which uses the extender.")
     ] = False,
 ) -> None:
     """Start a cluster, and return when volumes can be made."""
@@ -71,8 +70,8 @@ def up(
 @app.command("exec")
 def execute(
     directory: Directory,
-    node: Annotated[str, typer.Argument(help="A node, or control-plane.")],
-    command: Annotated[list[str], typer.Argument(help="The command, after --.")],
+    node: Annotated[str, typer.Argument(metavar="NODE", help="Like node-1, or control-plane.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Put -- before it.")],
 ) -> None:
     """Run a command on a node."""
     argv = Sandbox(directory).machine(node).command(*command)
@@ -83,9 +82,9 @@ def execute(
 @app.command()
 def restart(
     directory: Directory,
-    node: Annotated[str, typer.Argument(help="A node, or controller.")],
+    node: Annotated[str, typer.Argument(metavar="NODE", help="Like node-1, or controller.")],
     reboot: Annotated[
-        bool, typer.Option("--reboot", help="Take the whole node down, and keep only its disks.")
+        bool, typer.Option("--reboot", help="Reboot the whole node, which keeps only its disks.")
     ] = False,
 ) -> None:
     """SIGKILL a node's agent or the controller, and return when it is serving again."""
