@@ -92,10 +92,9 @@ def down(path: Path) -> bool:
 
 def remove(directory: SandboxDirectory) -> None:
     """Power off the machines and delete their files. The caller holds the directory's lock."""
-    plan = directory.plan()
     directory.check_nothing_mounted()
-    for name in plan.options.machine_names:
-        Machine(directory, plan, name).power_off()
+    for machine in Sandbox(directory.path).machines.values():
+        machine.power_off()
     directory.clear()
 
 

@@ -145,11 +145,9 @@ class ControlPlane:
         )
 
     def wait_until_controller_leads(self) -> None:
-        def leads() -> object:
-            lease = self._kubectl.get("lease", names.CONTROLLER_LEASE, "--namespace", NAMESPACE)
-            return lease["spec"].get("holderIdentity")
-
-        self.controller.wait_until("holds its lease", leads)
+        lease = ("lease", names.CONTROLLER_LEASE, "--namespace", NAMESPACE)
+        holder = "--output=jsonpath={.spec.holderIdentity}"
+        self.controller.wait_until("holds its lease", lambda: self._kubectl("get", *lease, holder))
 
 
 def _scheduler(machine: Machine, name: str) -> Component:

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
+from moorage.host.commands import run
 from moorage.sandbox import cgroups, images, interrupts, kubectl
 from moorage.sandbox.cluster import Sandbox, remove, require_root
 from moorage.sandbox.control_plane import NAMESPACE
@@ -14,7 +15,6 @@ from moorage.sandbox.tools import debian
 from moorage.util.errors import Unavailable
 
 try:
-    from moorage.sandbox import chart
     from moorage.sandbox.credentials import Credentials
     from moorage.sandbox.tools import conda
 except ModuleNotFoundError as error:
@@ -26,6 +26,10 @@ except ModuleNotFoundError as error:
 Report = Callable[[str], None]
 
 _MANIFESTS = Path(__file__).with_name("manifests")
+_CHART_IN_A_WHEEL = Path(__file__).parents[1] / "chart"
+_CHART_IN_A_CHECKOUT = Path(__file__).parents[3] / "charts/moorage"
+# The daemons are plain processes here, so the chart's workloads are left out.
+_TEMPLATES = ("csidriver", "nodestorage-crd", "rbac", "policies")
 
 
 def up(path: Path, options: Options, report: Report = lambda step: None) -> Sandbox:
@@ -92,7 +96,7 @@ def _write_files(sandbox: Sandbox) -> None:
 def _start_moorage(sandbox: Sandbox, credentials: Credentials) -> None:
     control_plane, nodes = sandbox.control_plane, sandbox.nodes.values()
     sandbox.kubectl("create", "namespace", NAMESPACE)
-    _apply(sandbox, chart.render(sandbox.directory), *map(_manifest, ("classes", "token-holder")))
+    _apply(sandbox, _render_chart(sandbox), _manifest("classes"), _manifest("token-holder"))
     credentials.issue_for_moorage()
 
     for daemon in (control_plane.controller, *(node.agent for node in nodes)):
@@ -103,6 +107,17 @@ def _start_moorage(sandbox: Sandbox, credentials: Credentials) -> None:
     control_plane.wait_until_controller_leads()
     for node in nodes:
         node.wait_until_volumes_can_be_made()
+
+
+def _render_chart(sandbox: Sandbox) -> str:
+    return run(
+        *(sandbox.directory.bin / "helm", "template", "moorage"),
+        _CHART_IN_A_WHEEL if _CHART_IN_A_WHEEL.exists() else _CHART_IN_A_CHECKOUT,
+        f"--namespace={NAMESPACE}",
+        f"--kube-version={conda.KUBERNETES_VERSION}",
+        "--set=snapshots.bind=true",
+        *(f"--show-only=templates/{name}.yaml" for name in _TEMPLATES),
+    )
 
 
 def _manifest(name: str) -> str:

@@ -3,6 +3,7 @@
 The command returns once the machine takes requests, and fails if it couldn't boot.
 """
 
+import ctypes
 import os
 import socket
 import sys
@@ -10,16 +11,21 @@ from pathlib import Path
 
 from moorage.sandbox import cgroups
 from moorage.sandbox.directory import SandboxDirectory
-from moorage.sandbox.inside import filesystem, kernel
+from moorage.sandbox.inside import filesystem
 from moorage.sandbox.inside.supervisor import Supervisor
 from moorage.sandbox.machine import Machine
+
+# For unshare(2), mount(2) and umount2(2), which Python 3.11 doesn't wrap.
+_NEWNS, _NEWCGROUP, _NEWUTS, _NEWIPC = 0x00020000, 0x02000000, 0x04000000, 0x08000000
+_NEWPID, _NEWNET = 0x20000000, 0x40000000
+_MS_REC, _MS_PRIVATE, _MS_SHARED, _MNT_DETACH = 0x4000, 0x40000, 0x100000, 0x2
 
 
 def main(path: str, name: str) -> None:
     directory = SandboxDirectory(Path(path))
     machine = Machine(directory, directory.plan(), name)
     booted, announce = os.pipe()
-    kernel.unshare(kernel.PID)
+    _libc("unshare", _NEWPID)
     if os.fork():
         os.close(announce)
         sys.exit(0 if os.read(booted, 1) else 1)
@@ -37,16 +43,34 @@ def _boot(machine: Machine) -> Supervisor:
     # /proc is still the host's, and so is the number.
     machine.pid_file.write_text(os.readlink("/proc/self"))
 
-    kernel.unshare(kernel.MOUNT | kernel.CGROUP | kernel.UTS | kernel.IPC | kernel.NETWORK)
-    kernel.set_propagation(kernel.PRIVATE)
+    _libc("unshare", _NEWNS | _NEWCGROUP | _NEWUTS | _NEWIPC | _NEWNET)
+    _set_propagation(_MS_PRIVATE)
     os.umask(0o022)
     socket.sethostname(machine.name)
     filesystem.assemble(machine)
-    kernel.pivot_root(machine.disk)
+    _pivot_root(machine.disk)
     # Only now, when nothing could propagate to the host. Pods' Bidirectional mounts need it.
-    kernel.set_propagation(kernel.SHARED)
+    _set_propagation(_MS_SHARED)
     cgroups.delegate_to_pods()
     return Supervisor()
+
+
+def _set_propagation(propagation: int) -> None:
+    _libc("mount", None, b"/", None, ctypes.c_ulong(propagation | _MS_REC), None)
+
+
+def _pivot_root(root: Path) -> None:
+    """Make this mount the root, and detach all of the host's mounts."""
+    os.chdir(root)
+    _libc("pivot_root", b".", b".")
+    _libc("umount2", b".", _MNT_DETACH)
+    os.chdir("/")
+
+
+def _libc(function: str, *arguments: object) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{function}: {os.strerror(code)}")
 
 
 if __name__ == "__main__":
