@@ -63,7 +63,7 @@ def test_a_cluster_that_cant_be_reached_is_one_sentence(tmp_path):
     assert "can't be read" in Admin(tmp_path / "absent").fails("status")
 
 
-def test_missing_tools_and_filesystems_are_found_only_where_needed(tmp_path, monkeypatch):
+def test_missing_tools_are_found_only_where_needed(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
 
     found = host_checks.examine(tmp_path, {"file"}, {"xfs", "nonesuch"})
@@ -71,11 +71,18 @@ def test_missing_tools_and_filesystems_are_found_only_where_needed(tmp_path, mon
     (tool,) = (one for one in found if one.topic == "tools")
     assert "mkfs.xfs" in tool.problem
     assert "xfsprogs" in tool.fix
-    (kernel,) = (one for one in found if one.topic == "kernel")
-    assert "modprobe nonesuch" in kernel.fix
     assert any("kubeletDir" in one.fix for one in found)
 
 
+@pytest.mark.root  # only root may ask the kernel for a filesystem
+def test_missing_filesystems_are_found_only_where_needed(tmp_path):
+    found = host_checks.examine(tmp_path, {"file"}, {"xfs", "nonesuch"})
+
+    (kernel,) = (one for one in found if one.topic == "kernel")
+    assert "modprobe nonesuch" in kernel.fix
+
+
+@pytest.mark.root
 @pytest.mark.parametrize("propagation", ["private", "shared"])
 def test_a_kubelet_directory_that_is_not_shared_is_found(tmp_path, propagation):
     (tmp_path / "pods").mkdir()

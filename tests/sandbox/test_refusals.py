@@ -42,7 +42,8 @@ def test_bad_options(tmp_path, flags, reason):
 
 
 def test_without_root(tmp_path):
-    result = attempt("unshare", "--user", *COMMAND, "sandbox", "up", "--dir", tmp_path)
+    drop_root = ["unshare", "--user"] if os.geteuid() == 0 else []
+    result = attempt(*drop_root, *COMMAND, "sandbox", "up", "--dir", tmp_path)
     assert_refused(result, "needs root")
 
 
@@ -52,6 +53,7 @@ def test_without_the_extra(tmp_path):
     assert_refused(result, "pip install 'moorage[sandbox]'")
 
 
+@pytest.mark.root
 @pytest.mark.parametrize("name", ["kubeconfig", "bin", "state"])
 def test_files_that_were_there_are_neither_replaced_nor_removed(tmp_path, name):
     (tmp_path / name).write_text("mine")
@@ -61,6 +63,7 @@ def test_files_that_were_there_are_neither_replaced_nor_removed(tmp_path, name):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "mine")]
 
 
+@pytest.mark.root
 @pytest.mark.parametrize("command", [["exec", "node-1", "--", "true"], ["restart", "node-1"]])
 def test_without_a_sandbox(tmp_path, command):
     result = moorage("sandbox", command[0], "--dir", tmp_path, *command[1:])
