@@ -1,6 +1,7 @@
 import argparse
 import importlib
 import os
+import time
 from pathlib import Path
 
 import msgspec
@@ -8,7 +9,16 @@ import msgspec
 from benchmarks import chart
 from benchmarks.figures import Figure
 
-NAMES = ("provisioning", "scale", "first_mount", "io_speed", "snapshot_time", "copy_speed")
+NAMES = (
+    "pod_start",
+    "database",
+    "provisioning",
+    "scale",
+    "first_mount",
+    "io_speed",
+    "snapshot_time",
+    "copy_speed",
+)
 KEPT = Path("build/figures")
 
 
@@ -22,12 +32,13 @@ def main() -> None:
     if unknown := set(chosen) - set(NAMES):
         flags.error(f"there is no {unknown.pop()}. Choose from {', '.join(NAMES)}.")
     os.environ["PATH"] += ":/usr/sbin:/sbin"
+    os.environ.setdefault("TMPDIR", "/var/tmp")  # /tmp is often in memory, where fsync is free
     KEPT.mkdir(parents=True, exist_ok=True)
     for name in chosen:
         benchmark = importlib.import_module(f"benchmarks.{name}")
         print(f"\n== {benchmark.__doc__.splitlines()[0]}", flush=True)
-        figures = benchmark.run()
-        print(*figures, sep="\n", flush=True)
+        start, figures = time.monotonic(), benchmark.run()
+        print(*figures, f"That took {time.monotonic() - start:.0f} s.", sep="\n", flush=True)
         (KEPT / f"{name}.json").write_bytes(msgspec.json.encode(figures))
     kept = filter(Path.exists, (KEPT / f"{name}.json" for name in NAMES))
     decoded = (msgspec.json.decode(path.read_bytes(), type=list[Figure]) for path in kept)

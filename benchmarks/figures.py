@@ -43,3 +43,17 @@ def medians(found: Mapping[str, list[float]], unit: str, scale: float = 1) -> di
         low, median, high = (scale * one for one in (min(values), middle[name], max(values)))
         print(f"  {name}: {median:.1f} {unit} ({low:.1f} to {high:.1f})", flush=True)
     return middle
+
+
+def paired_ratio(
+    contenders: Mapping[str, Callable[[], float]], rounds: int, unit: str, scale: float = 1
+) -> float:
+    """The first contender's result over the second's, as the median of the rounds' ratios.
+
+    A shared disk's speed drifts by more than the two differ, so each round is compared alone.
+    """
+    in_turns(contenders, 1)  # to warm up, and to sync what earlier work left unsynced
+    medians(found := in_turns(contenders, rounds), unit, scale)
+    ratios = [first / second for first, second in zip(*found.values(), strict=True)]
+    print(f"  ratio in each round: {min(ratios):.2f} to {max(ratios):.2f}", flush=True)
+    return statistics.median(ratios)

@@ -5,16 +5,12 @@ The kinds that need device-mapper or project quotas run in the emulated guest.
 
 import functools
 import json
-import statistics
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
-from benchmarks.figures import Figure, in_turns, medians
+from benchmarks import guest
+from benchmarks.figures import Figure, paired_ratio
 from moorage.util.quantity import GiB, MiB
-from tests.guest.machine import EXCHANGE, Machine
 from tests.support import disks
 from tests.support.driver import Driver, file_pool
 
@@ -104,31 +100,16 @@ def measure(kind: str, set_up: Callable[[Path], Setup], rounds: int) -> list[Fig
                 job += " --time_based --runtime=400ms"
                 runs = {who: functools.partial(fio, at, job) for who, at in targets.items()}
                 print(f"{kind}, {name}")
-                in_turns(runs, 1)  # the first fsync also pays for what the last job left unsynced
-                medians(found := in_turns(runs, rounds), "IOPS")
-                # By pairs, because a shared disk's speed drifts by more than the margin.
-                pairs = zip(found["Moorage"], found["bare"], strict=True)
-                ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+                ratio = paired_ratio(runs, rounds, "IOPS")
                 figures.append(Figure(f"fio on {kind}, {name}", ratio, "higher"))
     return figures
 
 
-def _run_in_guest() -> list[Figure]:
-    with disks.scratch_directory() as home:
-        machine = Machine(home)
-        machine.assemble()
-        machine.boot(1, [sys.executable, "-m", __name__])
-        print(machine.console.read_text(errors="replace"))
-        found = (machine.exchange / "figures").read_bytes()
-    figures = msgspec.json.decode(found, type=list[Figure])
-    return [Figure(f"{figure.name} (emulated)", figure.value, figure.better) for figure in figures]
-
-
 def run() -> list[Figure]:
     here = [figure for kind, set_up in HERE.items() for figure in measure(kind, set_up, 10)]
-    return here + _run_in_guest()
+    return here + guest.run_module(__name__)
 
 
 if __name__ == "__main__":
     emulated = [figure for kind, set_up in IN_GUEST.items() for figure in measure(kind, set_up, 4)]
-    (EXCHANGE / "figures").write_bytes(msgspec.json.encode(emulated))
+    guest.report(emulated)

@@ -1,0 +1,85 @@
+"""A PostgreSQL server that runs as `nobody`, and listens only on a Unix socket."""
+
+import contextlib
+import pwd
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tests.support import disks
+from tests.support.waiting import until
+
+_USER = pwd.getpwnam("nobody")
+# With no environment, so that no PG* variable leads a client to another server.
+_AS_USER = {"user": _USER.pw_uid, "group": _USER.pw_gid, "extra_groups": [], "cwd": "/", "env": {}}
+# Durability is as PostgreSQL ships it: each commit waits for fdatasync.
+_SETTINGS = (
+    "listen_addresses=",
+    "autovacuum=off",  # an idle server would vacuum during the other's turn
+    "dynamic_shared_memory_type=sysv",  # the guest has no /dev/shm
+)
+
+
+def make_template(home: Path, scale: int) -> Path:
+    """A data directory that holds pgbench's tables, for every contender to start from."""
+    home.chmod(0o711)
+    data = _give_to_user(home / f"template-{scale}")
+    _run("initdb", "--auth=peer", "--no-locale", "--no-sync", data)
+    with running(data) as sockets:
+        _pgbench(sockets, "--initialize", f"--scale={scale}")
+    return data
+
+
+@contextlib.contextmanager
+def running(data: Path) -> Iterator[Path]:
+    """Serve this data directory, and yield the directory of the socket."""
+    with tempfile.TemporaryDirectory(prefix="moorage-postgres-") as name:
+        sockets, settings = _give_to_user(Path(name)), (f"--{one}" for one in _SETTINGS)
+        command = [_program("postgres"), "-D", data, "-k", sockets, *settings]
+        with (sockets / "log").open("w") as log:
+            server = subprocess.Popen(command, stderr=log, **_AS_USER)
+
+        def answers() -> str:
+            if server.poll() is not None:
+                raise RuntimeError(f"PostgreSQL exited: {(sockets / 'log').read_text()}")
+            return _run("pg_isready", "-h", sockets, "-d", "postgres")
+
+        try:
+            until(answers, timeout=120)
+            yield sockets
+        finally:
+            server.send_signal(signal.SIGINT)  # a fast shutdown
+            server.wait()
+
+
+def transactions_a_second(sockets: Path, clients: int, seconds: int) -> float:
+    """The rate of pgbench's default transaction, which is like TPC-B's."""
+    output = _pgbench(sockets, f"--client={clients}", f"--time={seconds}", "--protocol=prepared")
+    (rate,) = re.findall(r"^tps = ([\d.]+) \(without", output, re.MULTILINE)
+    return float(rate)
+
+
+def _pgbench(sockets: Path, *flags: str) -> str:
+    return _run("pgbench", "-h", sockets, *flags, "postgres")
+
+
+def _run(program: str, *arguments: object) -> str:
+    return disks.run(_program(program), *arguments, **_AS_USER)
+
+
+def _program(name: str) -> Path:
+    """The newest version's program. Debian keeps the server's off PATH."""
+    found = Path("/usr/lib/postgresql").glob("*/bin/postgres")
+    if server := max(found, key=lambda path: float(path.parts[-3]), default=None):
+        return server.with_name(name)
+    raise SystemExit("PostgreSQL is missing. Run `scripts/install-packages bench`.")
+
+
+def _give_to_user(directory: Path) -> Path:
+    directory.mkdir(mode=0o700, exist_ok=True)
+    shutil.chown(directory, _USER.pw_uid, _USER.pw_gid)
+    return directory
