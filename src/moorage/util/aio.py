@@ -15,7 +15,8 @@ async def forever() -> None:
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
     """Return when the event is set or the time is up, and leave it clear."""
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        async with asyncio.timeout(seconds):  # 3.11's `wait_for` can swallow a cancellation
+            await event.wait()
     event.clear()
 
 

@@ -123,7 +123,8 @@ class _NodeDaemon:
 
     async def _serve(self) -> None:
         try:
-            await asyncio.wait_for(self._agent.wait_until_synced(), _LABEL_TIMEOUT_SECONDS)
+            async with asyncio.timeout(_LABEL_TIMEOUT_SECONDS):
+                await self._agent.wait_until_synced()
         except TimeoutError:
             log.warning(
                 "The API server is unread, so new pools and those with selectors must wait."
