@@ -1,17 +1,19 @@
 """Issues each machine's certificates and kubeconfigs, in /etc/kubernetes."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import jwt
 import msgspec
+import trustme
 
 from moorage.sandbox import network
 from moorage.sandbox.cluster import Sandbox
 from moorage.sandbox.control_plane import CONTROLLER_ACCOUNT, NAMESPACE, TOKEN_ISSUER
 from moorage.sandbox.machine import Machine
 from moorage.sandbox.node import NODE_ACCOUNT
-from moorage.sandbox.pki import LIFETIME, CertificateAuthority, KeyPair
 
 _API_HOSTS = (
     "127.0.0.1",
@@ -20,17 +22,23 @@ _API_HOSTS = (
     "kubernetes.default.svc",
 )
 _API_FROM_MACHINES = f"https://{network.CONTROL_PLANE_ADDRESS}:{network.API_PORT}"
+_TOKEN_SECONDS = 365 * 24 * 3600
+
+
+class KeyPair(NamedTuple):
+    certificate: bytes
+    key: bytes
 
 
 class Credentials:
     def __init__(self, sandbox: Sandbox, host_port: int) -> None:
         self._sandbox = sandbox
         self._api_from_host = f"https://127.0.0.1:{host_port}"
-        self._authority = CertificateAuthority()
-        self._tokens = self._authority.issue("tokens")
+        self._authority = trustme.CA(organization_name="moorage-sandbox")
+        self._tokens = self._issue("tokens")
 
     def issue_for_kubernetes(self) -> None:
-        issue, control_plane = self._authority.issue, self._sandbox.control_plane.machine
+        issue, control_plane = self._issue, self._sandbox.control_plane.machine
         admin = issue("admin", "system:masters")
         self._write(self._sandbox.kubeconfig, self._api_from_host, _user(admin))
         # The controller manager is admin too, which spares it making an account per controller.
@@ -54,6 +62,13 @@ class Credentials:
             bound_to = {"pod": holder, "node": {"name": name}}
             self._install_token(node.machine, NODE_ACCOUNT, bound_to, name)
 
+    def _issue(self, user: str, group: str = "sandbox", hosts: Sequence[str] = ()) -> KeyPair:
+        # Go refuses a certificate whose list of hosts is empty.
+        issued = self._authority.issue_cert(
+            *hosts or ["client.invalid"], common_name=user, organization_name=group
+        )
+        return KeyPair(issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes())
+
     def _install_token(
         self, machine: Machine, account: str, bound_to: Mapping[str, object], node: str = ""
     ) -> None:
@@ -62,10 +77,10 @@ class Credentials:
             "iss": TOKEN_ISSUER,
             "aud": [TOKEN_ISSUER],
             "sub": f"system:serviceaccount:{NAMESPACE}:{account}",
-            "exp": int(time.time() + LIFETIME.total_seconds()),
+            "exp": int(time.time()) + _TOKEN_SECONDS,
             "kubernetes.io": {"namespace": NAMESPACE, "serviceaccount": owner, **bound_to},
         }
-        user = {"token": self._tokens.sign(claims)}
+        user = {"token": jwt.encode(claims, self._tokens.key, "ES256")}
         self._write(self._sandbox.account_kubeconfig(account, node), self._api_from_host, user)
         self._write(machine.disk / f"etc/kubernetes/{account}.conf", _API_FROM_MACHINES, user)
 
@@ -74,15 +89,14 @@ class Credentials:
         return {"name": name, "uid": found["metadata"]["uid"]}
 
     def _install(self, machine: Machine, name: str, pair: KeyPair) -> None:
-        machine.write("/etc/kubernetes/ca.crt", self._authority.certificate)
-        machine.write(f"/etc/kubernetes/{name}.crt", pair.certificate)
-        machine.write(f"/etc/kubernetes/{name}.key", pair.key)
+        machine.write("/etc/kubernetes/ca.crt", self._authority.cert_pem.bytes().decode())
+        machine.write(f"/etc/kubernetes/{name}.crt", pair.certificate.decode())
+        machine.write(f"/etc/kubernetes/{name}.key", pair.key.decode())
         self._write(machine.disk / f"etc/kubernetes/{name}.conf", _API_FROM_MACHINES, _user(pair))
 
     def _write(self, path: Path, server: str, user: Mapping[str, str | bytes]) -> None:
         """Write a kubeconfig that only root can read. msgspec encodes bytes as base64."""
-        authority = self._authority.certificate.encode()
-        cluster = {"server": server, "certificate-authority-data": authority}
+        cluster = {"server": server, "certificate-authority-data": self._authority.cert_pem.bytes()}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -96,5 +110,4 @@ class Credentials:
 
 
 def _user(pair: KeyPair) -> dict[str, bytes]:
-    certificate, key = pair.certificate.encode(), pair.key.encode()
-    return {"client-certificate-data": certificate, "client-key-data": key}
+    return {"client-certificate-data": pair.certificate, "client-key-data": pair.key}
