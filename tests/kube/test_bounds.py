@@ -221,7 +221,7 @@ class Scripted:
 
 
 def test_a_handler_that_fails_on_one_object_still_gets_the_others():
-    seen, arrived, done = set(), set(), asyncio.Event()
+    seen, done = set(), asyncio.Event()
 
     def checked(found):
         if found.name == "odd":
@@ -233,12 +233,12 @@ def test_a_handler_that_fails_on_one_object_still_gets_the_others():
         await informer.fill()
         index = informer.index(lambda found: [checked(found)])
         informer.on_object(lambda found: seen.add(checked(found)))
-        informer.on_arrival(lambda found: (arrived.add(checked(found)), done.set()))
+        informer.on_object(lambda found: checked(found) == "watched" and done.set())
         await run_together(informer.run(), done.wait())
         assert len(index["listed"] + index["watched"]) == 2
 
     asyncio.run(main())
-    assert (seen, arrived) == ({"listed", "watched"}, {"watched"})
+    assert seen == {"listed", "watched"}
 
 
 def test_a_key_whose_partition_is_unknown_is_reconciled_and_partitions_are_not_kept():

@@ -64,7 +64,6 @@ class Informer(Generic[Kind]):
         self._objects: dict[Key, Kind] = {}
         self._indexes: list[Index[Kind]] = []
         self._handlers: list[Callable[[Kind | None, Kind | None], object]] = []
-        self._arrival_handlers: list[Callable[[Kind], object]] = []
         self._version = ""
         self._advanced = Broadcast()
 
@@ -93,10 +92,6 @@ class Informer(Generic[Kind]):
     def on_object(self, handler: Callable[[Kind], object]) -> None:
         """Call `handler` as `on_change` does, with the object as last seen, even if it is gone."""
         self.on_change(lambda old, new: (latest := new or old) and handler(latest))
-
-    def on_arrival(self, handler: Callable[[Kind], object]) -> None:
-        """Call it with an object as it was when it came to be selected, if the watch saw that."""
-        self._arrival_handlers.append(handler)
 
     async def catch_up(self, written: Object) -> None:
         """Wait until the cache shows this write, so that the next pass doesn't repeat it."""
@@ -162,8 +157,6 @@ class Informer(Generic[Kind]):
         async for change, version, found in changes:
             if found:
                 self._apply(found.key, None if change == "DELETED" else found)
-                for handler in self._arrival_handlers if change == "ADDED" else ():
-                    self._call(handler, found.key, found)
             self._advance(version)
 
     def _advance(self, version: str) -> None:
