@@ -7,6 +7,7 @@ from moorage.admin.orphans import OrphanRow
 from moorage.api import names
 from moorage.kube import snapshots
 from moorage.kube.objects import Body
+from moorage.kube.selectors import node_affinity
 from moorage.kube.storage import StorageClass
 from moorage.util.quantity import exact_size
 
@@ -38,17 +39,12 @@ def volume(
             "claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **claim},
             "csi": {**source, "volumeAttributes": attributes},
             "mountOptions": storage_class.mount_options if storage_class else (),
-            "nodeAffinity": affinity(label),
+            "nodeAffinity": node_affinity([{names.NODE_LABEL: label}]),
             "persistentVolumeReclaimPolicy": policy,
             "storageClassName": storage_class.name if storage_class else "",
             "volumeMode": mode(orphan),
         },
     }
-
-
-def affinity(node_label: str) -> Body:
-    here = {"key": names.NODE_LABEL, "operator": "In", "values": [node_label]}
-    return {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}}
 
 
 def content(orphan: OrphanRow, snapshot: Body, policy: str) -> Body:

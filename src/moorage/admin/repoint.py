@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from moorage.admin import orphan_objects, volume_locations
+from moorage.admin import volume_locations
 from moorage.admin.cluster_state import ClusterState, owner_key
 from moorage.admin.steps import Plan, PlanStep, annotate, patch, wait_for
 from moorage.admin.volume_locations import MovedData
@@ -14,10 +14,11 @@ from moorage.controller.snapshots.content_routing import node_labels
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
 from moorage.kube.core import Event, Pod
+from moorage.kube.events import event_body
 from moorage.kube.objects import Body
+from moorage.kube.selectors import node_affinity
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import Claim, PersistentVolume
-from moorage.kube.timestamps import timestamp
 from moorage.util.errors import Conflict, WrongState
 
 
@@ -100,18 +101,13 @@ def _replacement(old: Body, node: str) -> Body:
     labels = {**metadata.get("labels", {}), names.NODE_LABEL: label}
     return {
         "metadata": {**kept, "labels": labels},
-        "spec": {**spec, "nodeAffinity": orphan_objects.affinity(label)},
+        "spec": {**spec, "nodeAffinity": node_affinity([{names.NODE_LABEL: label}])},
     }
 
 
 def _event(claim: Claim, node: str) -> Body:
-    return {
-        "metadata": {"namespace": claim.key.namespace, "generateName": "moorage-recover-"},
-        "involvedObject": claim.reference(),
-        "type": "Normal",
-        "reason": "VolumeRehomed",
-        "message": f"Its disk is now on {node}, so its PV was replaced. Whatever ClaimLost says, "
-        "no data was lost.",
-        "source": {"component": "moorage-recover"},
-        **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
-    }
+    message = (
+        f"Its disk is now on {node}, so its PV was replaced. Whatever ClaimLost says, "
+        "no data was lost."
+    )
+    return event_body(claim, "Normal", "VolumeRehomed", message, {"component": "moorage-recover"})

@@ -8,8 +8,7 @@ from moorage.api.names import name_in
 from moorage.kube.node_storage import Orphan, PoolReport
 from moorage.kube.snapshots import Content
 from moorage.util.errors import WrongState
-
-_MAX_NAMES_SHOWN = 5
+from moorage.util.text import first_few
 
 
 class MovedData(NamedTuple):
@@ -81,5 +80,4 @@ def describe(chosen: list[StorageObject]) -> str:
         claim = stored.spec.claim_ref
         return f"{claim.key} (PV {stored.name})" if claim else f"the PV {stored.name}"
 
-    shown, more = sorted(map(name, chosen)), len(chosen) - _MAX_NAMES_SHOWN
-    return ", ".join(shown[:_MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return first_few(sorted(map(name, chosen)), 5)

@@ -23,6 +23,22 @@ _REPEAT_SECONDS = 600
 _BURST, _REFILL_SECONDS = 10, 60
 
 
+def event_body(about: Object, kind: str, reason: str, message: str, source: Body) -> Body:
+    return {
+        "metadata": {
+            "namespace": about.metadata.namespace or "default",
+            "name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}",
+        },
+        "involvedObject": about.reference(),
+        "type": kind,
+        "reason": reason,
+        "message": message,
+        "source": source,
+        "count": 1,
+        **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
+    }
+
+
 class Recorder:
     def __init__(self, kube: Kube, component: str, host: str = "") -> None:
         self._kube, self._source = kube, {"component": component, "host": host}
@@ -50,21 +66,8 @@ class Recorder:
             return
         fields = {"kind": about.api.kind, "key": str(about.key), "reason": reason}
         log.info("%s %s: %s: %s", *fields.values(), message, extra={"fields": fields})
-        event: Body = {
-            "metadata": {
-                "namespace": about.metadata.namespace or "default",
-                "name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}",
-            },
-            "involvedObject": about.reference(),
-            "type": kind,
-            "reason": reason,
-            "message": message,
-            "source": self._source,
-            "count": 1,
-            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
-        }
         with contextlib.suppress(asyncio.QueueFull):
-            self._pending.put_nowait(event)
+            self._pending.put_nowait(event_body(about, kind, reason, message, self._source))
 
     def _should_post(self, topic: tuple[str, str], message: str) -> bool:
         now = time.monotonic()

@@ -1,8 +1,8 @@
 """Node selectors, as PVs, pods and classes write them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from moorage.kube.objects import Part
+from moorage.kube.objects import Body, Part
 
 
 class Requirement(Part, frozen=True):
@@ -48,3 +48,16 @@ class TopologyTerm(Part, frozen=True):
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(rule.matches(labels) for rule in self.match_label_expressions)
+
+
+def node_affinity(segments: Iterable[Mapping[str, str]]) -> Body | None:
+    """A PV's nodeAffinity for the nodes that have all the labels of one of the segments."""
+    terms = [
+        {
+            "matchExpressions": [
+                {"key": k, "operator": "In", "values": [one[k]]} for k in sorted(one)
+            ]
+        }
+        for one in segments
+    ]
+    return {"required": {"nodeSelectorTerms": terms}} if terms else None

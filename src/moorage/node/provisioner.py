@@ -17,6 +17,7 @@ from moorage.kube.admission import AdmittedGroup, volume_name
 from moorage.kube.client import ApiError
 from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
+from moorage.kube.selectors import node_affinity
 from moorage.kube.snapshots import Content, Snapshot
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 from moorage.node.context import Context
@@ -256,7 +257,7 @@ class PendingVolume:
                     "volumeAttributes": {**volume.volume_context, **attributes},
                 },
                 "mountOptions": storage_class.mount_options,
-                "nodeAffinity": _affinity(volume),
+                "nodeAffinity": node_affinity(one.segments for one in volume.accessible_topology),
                 "persistentVolumeReclaimPolicy": storage_class.reclaim_policy,
                 "storageClassName": storage_class.name,
                 "volumeMode": claim.spec.volume_mode,
@@ -277,12 +278,3 @@ class PendingVolume:
         size = exact_size(self.volume.capacity_bytes)
         message = f"Made volume {name} of {size}{context.node and ' on ' + context.node}."
         context.events.normal(self.claim, "ProvisioningSucceeded", message)
-
-
-def _affinity(volume: csi.Volume) -> Body | None:
-    def term(topology: csi.Topology) -> Body:
-        pairs = sorted(topology.segments.items())
-        return {"matchExpressions": [{"key": k, "operator": "In", "values": [v]} for k, v in pairs]}
-
-    terms = list(map(term, volume.accessible_topology))
-    return {"required": {"nodeSelectorTerms": terms}} if terms else None

@@ -15,13 +15,13 @@ from moorage.pools.record import Entry, Handle, Volume
 from moorage.pools.registry import Registry
 from moorage.pools.spec import PoolSpec
 from moorage.util.errors import Unavailable
+from moorage.util.text import first_few
 
 # The handles that the cluster's objects name and no other pool holds. None until they are known.
 NamedHandles = Callable[[], frozenset[str] | None]
 
 # In place of an identity, for volumes that only their PVs tell of.
 _UNKNOWN = ""
-_MAX_NAMES_SHOWN = 3
 _UNREAD = "It is new to this node, and waits for the API server to show whether PVs name it."
 
 
@@ -120,7 +120,7 @@ class PoolIdentity:
         absent = {key: handles for key, handles in held.items() if handles and key not in present}
         if not absent:
             return Loss()
-        names = _some(sorted(name_in(handle) for each in absent.values() for handle in each))
+        names = first_few(sorted(name_in(handle) for each in absent.values() for handle in each))
         if not per_disk:
             return Loss(f"The storage that holds {names} may be another disk. {self.advice}")
         # A disk that is here with a damaged record is named in a warning, and hides nothing else.
@@ -172,8 +172,3 @@ class PoolIdentity:
             f"Volume {handle.name} is on storage that pool {self._spec().name} is missing. "
             f"{self.advice}"
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_NAMES_SHOWN
-    return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

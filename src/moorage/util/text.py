@@ -1,5 +1,7 @@
 """Users' text, made fit for a message or a log line."""
 
+from collections.abc import Sequence
+
 MAX_MESSAGE = 1024
 
 _GAP = " … "
@@ -11,3 +13,8 @@ def shorten(text: str, limit: int = MAX_MESSAGE) -> str:
         tail = limit // 3
         text = text[: limit - tail - len(_GAP)] + _GAP + text[-tail:]
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def first_few(names: Sequence[str], shown: int = 3) -> str:
+    more = len(names) - shown
+    return ", ".join(names[:shown]) + (f" and {more} more" if more > 0 else "")

@@ -13,9 +13,10 @@ from moorage.kube.node_storage import NodeStorage
 from moorage.kube.storage import Claim
 from moorage.util.aio import Broadcast
 from moorage.util.errors import choices
+from moorage.util.text import first_few
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
-_MAX_REASONS, _MAX_NODES_A_REASON = 4, 3
+_MAX_REASONS = 4
 
 
 def scheduler_unfit_reason(pod: Pod | None, node: Node) -> str | None:
@@ -129,7 +130,7 @@ class Planner:
 
         for node in sorted(self.caches.nodes, key=distance):
             nodes_by_reason[self._exclusion(group, node, rejected)].append(node.name)
-        reasons = [f"{_some_nodes(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
+        reasons = [f"{first_few(nodes)}: {why}." for why, nodes in nodes_by_reason.items() if why]
         more = " And so on." if len(reasons) > _MAX_REASONS else ""
         populated = ["the pod's populated claims"] if group.populated else []
         own = group.claims or [other.claim for other in group.unbound]
@@ -151,12 +152,12 @@ class Planner:
                 claims |= conflicts
         if not pinned or not with_room:
             return None
-        which, here = " and ".join(sorted(claims)), _some_nodes(sorted(pinned))
+        which, here = " and ".join(sorted(claims)), first_few(sorted(pinned))
         return (
             f"The pod is tied to {here} by {which}, which Moorage doesn't place and can't move.",
             f"Make room on {here}. Or, if nothing in {which} is needed, delete the pod and "
             f"{which}, and make them again with a nodeSelector for a node that has room "
-            f"({_some_nodes(sorted(with_room))}) and can provide {which}. Only the scheduler "
+            f"({first_few(sorted(with_room))}) and can provide {which}. Only the scheduler "
             "extender prevents this: set the chart's extender.enabled, and the pod's "
             "schedulerName.",
         )
@@ -182,8 +183,3 @@ def _charge(claim: Claim | None) -> Charge | None:
     if claim.wants_volume or claim.spec.volume_name == admission.volume_name(claim.uid):
         return Charge(admitted.node, admitted.need)
     return None
-
-
-def _some_nodes(nodes: list[str]) -> str:
-    others = len(nodes) - _MAX_NODES_A_REASON
-    return ", ".join(nodes[:_MAX_NODES_A_REASON]) + (f" and {others} more" if others > 0 else "")
