@@ -24,7 +24,7 @@ def cut_power(sandbox, name):
     disks.crash(node.machine.path(POOL_PATH))
     node.machine.cgroups.destroy(STUCK_SECONDS)
     for device in devices:
-        loop.release(device)
+        loop.release(device.path, ours=device.ours)
     sandbox.restart(name, reboot=True)
 
 

@@ -1,6 +1,5 @@
 """Finds what a machine lacks for serving volumes. Each agent reports its own findings."""
 
-import errno
 import os
 import re
 import shutil
@@ -10,14 +9,13 @@ from pathlib import Path
 from moorage.backends.kinds import KINDS
 from moorage.host.filesystems import FILESYSTEMS, Filesystem
 from moorage.host.mount_table import MountTable
-from moorage.host.syscalls import syscall
+from moorage.host.mounts import can_mount
 from moorage.kube.node_storage import Finding
 from moorage.pools.backend import PoolKind
 
 TOOLS, KERNEL, MOUNTS = "tools", "kernel", "mounts"
 
 _OLDEST_KERNEL = (5, 14)
-_FSOPEN = 430
 
 
 def examine(
@@ -49,7 +47,7 @@ def _kernel(kinds: list[PoolKind], filesystems: list[Filesystem]) -> Iterator[Fi
             problem = f"{kind.name} pools need {device}, which won't open."
             yield Finding(KERNEL, problem, _load(module))
     for filesystem in filesystems:
-        if not _can_mount(name := filesystem.name):
+        if not can_mount(name := filesystem.name):
             problem = f"The kernel can't mount {name}, which a class asks for."
             yield Finding(KERNEL, problem, _load(name))
         if not filesystem.grows_while_mounted:
@@ -63,7 +61,7 @@ def _mounts(kubelet_dir: Path) -> Iterator[Finding]:
     if not (kubelet_dir / "pods").is_dir():
         fix = "Set the chart's kubeletDir to kubelet's --root-dir."
         yield Finding(MOUNTS, f"{kubelet_dir} is not kubelet's directory.", fix)
-    elif not _is_shared(table.containing(kubelet_dir).id):
+    elif not table.containing(kubelet_dir).shared:
         problem = f"{kubelet_dir} is not on a shared mount, so pods won't see their volumes."
         fix = "Run `mount --make-rshared /` on the node, and mount it Bidirectional in the agent."
         yield Finding(MOUNTS, problem, fix)
@@ -86,17 +84,3 @@ def _opens(device: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _can_mount(filesystem: str) -> bool:
-    """Whether the kernel has it, even as a module that /proc/filesystems doesn't show yet."""
-    try:
-        os.close(syscall(_FSOPEN, filesystem.encode(), 1))
-    except OSError as error:
-        return error.errno != errno.ENODEV
-    return True
-
-
-def _is_shared(mount_id: str) -> bool:
-    lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).split("\n")
-    return any(line.startswith(f"{mount_id} ") and " shared:" in line for line in lines)

@@ -16,9 +16,12 @@ _GET_FLAGS, _SET_FLAGS, _NO_COPY_ON_WRITE = 0x80086601, 0x40086602, 0x00800000
 _FICLONE = 0x40049409
 
 
+def opened(path: Path | str | bytes, flags: int) -> contextlib.AbstractContextManager[int]:
+    return closing(os.open(path, flags, 0o600))
+
+
 @contextlib.contextmanager
-def opened(path: Path | str | bytes, flags: int) -> Iterator[int]:
-    fd = os.open(path, flags, 0o600)
+def closing(fd: int) -> Iterator[int]:
     try:
         yield fd
     finally:
@@ -55,7 +58,7 @@ def sync_directory(path: Path) -> None:
 def sync(path: Path) -> None:
     """Make a file or a device durable, or all that is under a directory."""
     with opened(path, os.O_RDONLY) as fd:
-        syscalls.syncfs(fd) if path.is_dir() else os.fsync(fd)
+        syscalls.libc("syncfs", fd) if path.is_dir() else os.fsync(fd)
 
 
 def make_image(path: Path, size: int, *, sparse: bool) -> None:

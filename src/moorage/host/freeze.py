@@ -42,7 +42,7 @@ class Frozen:
 def frozen(root: Path, device: Path) -> Iterator[Frozen]:
     """Hold back writers, with all that they wrote on the device. This outlives a killed process."""
     with files.opened(root, os.O_RDONLY | os.O_DIRECTORY) as fd:
-        syscalls.syncfs(fd)  # most of the flushing, while writers can still run
+        syscalls.libc("syncfs", fd)  # most of the flushing, while writers can still run
         number, ours, found = os.fstat(fd).st_dev, False, Device.at(device)
         _own_freezes.add(number)
         try:

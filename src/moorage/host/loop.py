@@ -144,17 +144,7 @@ def ensure_attached(backing: Path, *, read_only: bool = False) -> Path:
 def detach(device: Path) -> bool:
     """Detach a device. Returns False if it is open; the kernel then does it at the last close."""
     loop = describe(device)
-    return loop is None or release(loop)
-
-
-def release(loop: Loop) -> bool:
-    """Like `detach`, for a device that is known to be still as described."""
-    return _release(loop.path, ours=loop.ours)
-
-
-def detach_own(device: Path) -> bool:
-    """Like `detach`, for one of our devices. It asks nothing of the file behind it."""
-    return _release(device, ours=True)
+    return loop is None or release(device, ours=loop.ours)
 
 
 def _is_other(loop: Loop, backing_path: str) -> bool:
@@ -166,7 +156,8 @@ def _is_other(loop: Loop, backing_path: str) -> bool:
     return (loop.backing_device, loop.backing_inode) != (file.st_dev, file.st_ino)
 
 
-def _release(device: Path, *, ours: bool) -> bool:
+def release(device: Path, *, ours: bool) -> bool:
+    """Like `detach`, but it asks nothing of the file behind the device."""
     with opened(device, os.O_RDONLY) as fd:
         fcntl.ioctl(fd, _CLR_FD)
     # udev and the like hold a device for a moment after each change.

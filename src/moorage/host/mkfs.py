@@ -1,12 +1,10 @@
 """Makes filesystems that Linux 5.14 can mount, however new the tools are."""
 
 import functools
-import os
 import re
 from pathlib import Path
 
-from moorage.host import commands, direct_io
-from moorage.host.files import opened
+from moorage.host import commands, direct_io, files
 from moorage.host.filesystems import FILESYSTEMS
 from moorage.util.quantity import MiB
 
@@ -26,8 +24,7 @@ def make_filesystem(device: Path, fstype: str, *, zeroed: bool) -> None:
     """Overwrite the device. `zeroed` promises that all of it reads as zeros."""
     options = arguments(fstype, version(fstype), zeroed=zeroed)
     commands.run(f"mkfs.{fstype}", *options, device, timeout=_TIMEOUT_SECONDS)
-    with opened(device, os.O_RDONLY) as fd:
-        os.fsync(fd)
+    files.sync(device)
 
 
 def looks_blank(device: Path) -> bool:

@@ -30,6 +30,7 @@ class Mount(NamedTuple):
     flags: str
     fstype: str
     source: str
+    shared: bool  # whether mounts beneath it propagate
 
     @property
     def attributes(self) -> int:
@@ -119,5 +120,6 @@ def _parse(line: str) -> Mount:
     if "\\" in line:
         fields = [_ESCAPE.sub(lambda match: chr(int(match[1], 8)), field) for field in fields]
     mount_id, parent, filesystem, root, point, flags = fields[:6]
-    fstype, source = fields[fields.index("-", 6) + 1 :][:2]
-    return Mount(mount_id, parent, Place(filesystem, root), point, flags, fstype, source)
+    fstype, source = fields[(end := fields.index("-", 6)) + 1 :][:2]
+    shared = any(field.startswith("shared:") for field in fields[6:end])
+    return Mount(mount_id, parent, Place(filesystem, root), point, flags, fstype, source, shared)

@@ -11,8 +11,9 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
+from moorage.host.files import closing
 from moorage.host.mount_options import ATIME_MASK, MountOptions
-from moorage.host.syscalls import syscall, umount
+from moorage.host.syscalls import libc, syscall
 from moorage.util.errors import Invalid, Unavailable, WrongState
 
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
@@ -35,7 +36,7 @@ def privately(device: Path, fstype: str, options: MountOptions) -> Iterator[int]
     """The root directory of a mount that nobody else sees, and that ends with this process."""
     with (
         _detached(device, fstype, options) as detached,
-        _closing(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=detached)) as root,
+        closing(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=detached)) as root,
     ):
         yield root
 
@@ -43,7 +44,7 @@ def privately(device: Path, fstype: str, options: MountOptions) -> Iterator[int]
 def bind(source: Path, target: Path, attributes: int = 0) -> None:
     """Show a directory or a device node at the target, adding these attributes to its own."""
     tree = syscall(_OPEN_TREE, _AT_FDCWD, bytes(source), _CLONE | os.O_CLOEXEC)
-    with _closing(tree):
+    with closing(tree):
         if attributes:
             cleared = ATIME_MASK if attributes & ATIME_MASK else 0
             change = struct.pack("=QQ16x", attributes, cleared)
@@ -54,7 +55,7 @@ def bind(source: Path, target: Path, attributes: int = 0) -> None:
 def unmount(target: Path) -> None:
     """Unmount, never lazily, so that success means that the mount is gone."""
     try:
-        umount(bytes(target), _UMOUNT_NOFOLLOW)
+        libc("umount2", bytes(target), _UMOUNT_NOFOLLOW)
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise OSError(error.errno, error.strerror, str(target)) from None
@@ -63,9 +64,20 @@ def unmount(target: Path) -> None:
         ) from None
 
 
+def can_mount(fstype: str) -> bool:
+    """Whether the kernel has it, even as a module that /proc/filesystems doesn't show yet."""
+    try:
+        os.close(syscall(_FSOPEN, fstype.encode(), _CLOEXEC))
+    except OSError as error:
+        return error.errno != errno.ENODEV
+    return True
+
+
 @contextlib.contextmanager
 def _detached(device: Path, fstype: str, options: MountOptions) -> Iterator[int]:
-    with _closing(_open_filesystem(fstype)) as context:
+    if not can_mount(fstype):
+        raise Unavailable(f"This kernel has no {fstype}. Run `modprobe {fstype}`.")
+    with closing(syscall(_FSOPEN, fstype.encode(), _CLOEXEC)) as context:
         _configure(context, f"source={device}")
         for option in (*options.filesystem, *(["ro"] if options.read_only else [])):
             try:
@@ -84,17 +96,8 @@ def _detached(device: Path, fstype: str, options: MountOptions) -> Iterator[int]
                 f"{device} can't be mounted as {fstype}{given} ({_reason(context, error)}). "
                 "The kernel's log has the details."
             ) from None
-        with _closing(syscall(_FSMOUNT, context, _CLOEXEC, options.attributes)) as detached:
+        with closing(syscall(_FSMOUNT, context, _CLOEXEC, options.attributes)) as detached:
             yield detached
-
-
-def _open_filesystem(fstype: str) -> int:
-    try:
-        return syscall(_FSOPEN, fstype.encode(), _CLOEXEC)
-    except OSError as error:
-        if error.errno == errno.ENODEV:
-            raise Unavailable(f"This kernel has no {fstype}. Run `modprobe {fstype}`.") from None
-        raise
 
 
 def _configure(context: int, option: str) -> None:
@@ -115,11 +118,3 @@ def _reason(context: int, error: OSError) -> str:
 
 def _attach(detached: int, target: Path) -> None:
     syscall(_MOVE_MOUNT, detached, b"", _AT_FDCWD, bytes(target), _FROM_EMPTY_PATH)
-
-
-@contextlib.contextmanager
-def _closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)

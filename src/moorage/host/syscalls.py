@@ -11,25 +11,15 @@ _libc.syscall.restype = ctypes.c_long
 
 def syscall(*arguments: int | bytes | ctypes.Array[ctypes.c_char]) -> int:
     """Make a system call. Only those from 424 on have the same number on every architecture."""
-    return _checked(
-        _libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
-    )
+    return libc("syscall", *(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
 
 
 def fallocate(fd: int, mode: int, offset: int, length: int) -> None:
-    _checked(_libc.fallocate64(fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
+    libc("fallocate64", fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length))
 
 
-def syncfs(fd: int) -> None:
-    _checked(_libc.syncfs(fd))
-
-
-def umount(target: bytes, flags: int) -> None:
-    _checked(_libc.umount2(target, flags))
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+def libc(function: str, *arguments: object) -> int:
+    """Call the C library, and raise OSError if that fails."""
+    if (result := int(getattr(_libc, function)(*arguments))) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return result

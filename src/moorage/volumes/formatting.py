@@ -103,4 +103,4 @@ def _grew_unmounted(volume: Volume, device: Path, filesystem: Filesystem) -> boo
 
 def _grow(filesystem: Filesystem, root: int, device: Path) -> None:
     filesystem.grow(root, block.size_of(device))
-    syscalls.syncfs(root)
+    syscalls.libc("syncfs", root)

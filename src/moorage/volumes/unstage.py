@@ -153,7 +153,7 @@ def release_loop_devices(name: str) -> bool:
     for device in loop.on_files_named(f"{name}.img"):
         # A bind mount doesn't hold a device open. Detached, its number would go to another volume.
         unused = not MountTable.read().of(device) and _release_view(Device(device.name))
-        released &= unused and loop.detach_own(device)
+        released &= unused and loop.release(device, ours=True)
     return released
 
 

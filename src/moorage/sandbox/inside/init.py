@@ -9,6 +9,7 @@ import socket
 import sys
 from pathlib import Path
 
+from moorage.host.syscalls import libc
 from moorage.sandbox import cgroups
 from moorage.sandbox.directory import SandboxDirectory
 from moorage.sandbox.inside import filesystem
@@ -25,7 +26,7 @@ def main(path: str, name: str) -> None:
     directory = SandboxDirectory(Path(path))
     machine = Machine(directory, directory.plan(), name)
     booted, announce = os.pipe()
-    _libc("unshare", _NEWPID)
+    libc("unshare", _NEWPID)
     if os.fork():
         os.close(announce)
         sys.exit(0 if os.read(booted, 1) else 1)
@@ -43,7 +44,7 @@ def _boot(machine: Machine) -> Supervisor:
     # /proc is still the host's, and so is the number.
     machine.pid_file.write_text(os.readlink("/proc/self"))
 
-    _libc("unshare", _NEWNS | _NEWCGROUP | _NEWUTS | _NEWIPC | _NEWNET)
+    libc("unshare", _NEWNS | _NEWCGROUP | _NEWUTS | _NEWIPC | _NEWNET)
     _set_propagation(_MS_PRIVATE)
     os.umask(0o022)
     socket.sethostname(machine.name)
@@ -56,21 +57,15 @@ def _boot(machine: Machine) -> Supervisor:
 
 
 def _set_propagation(propagation: int) -> None:
-    _libc("mount", None, b"/", None, ctypes.c_ulong(propagation | _MS_REC), None)
+    libc("mount", None, b"/", None, ctypes.c_ulong(propagation | _MS_REC), None)
 
 
 def _pivot_root(root: Path) -> None:
     """Make this mount the root, and detach all of the host's mounts."""
     os.chdir(root)
-    _libc("pivot_root", b".", b".")
-    _libc("umount2", b".", _MNT_DETACH)
+    libc("pivot_root", b".", b".")
+    libc("umount2", b".", _MNT_DETACH)
     os.chdir("/")
-
-
-def _libc(function: str, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
-        code = ctypes.get_errno()
-        raise OSError(code, f"{function}: {os.strerror(code)}")
 
 
 if __name__ == "__main__":
