@@ -11,9 +11,9 @@ from typing import NamedTuple
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
 from moorage.host import block, extents, files, loop
 from moorage.host.direct_io import Watcher
-from moorage.pools.backend import Backend, Clone, Freeze, PoolUsage
+from moorage.pools.backend import Clone, Freeze, PoolUsage
 from moorage.pools.record import Entry, Unreadable, Volume
-from moorage.util.errors import Conflict, OutOfRange, WrongState
+from moorage.util.errors import OutOfRange, WrongState
 from moorage.util.quantity import human_size
 
 _SUFFIX = ".img"
@@ -27,40 +27,35 @@ class _Sharing(NamedTuple):
     counted_twice: int = 0
 
 
-class FileBackend(Backend):
+class FileBackend(PoolDirectory):
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
-        super().__init__(spec)
+        super().__init__(spec, kubelet_dir)
         self._reflinks = False
         self._sparse = spec.ratio > 1
-        self._directory = PoolDirectory(spec, kubelet_dir)
         self._sharing = _Sharing()
         self._unreadable: list[str] = []
         self._whole: set[Volume] = set()
         self._counted_at = time.monotonic()
 
     def open(self, *, may_create: bool) -> str:
-        name = self._directory.open(may_create=may_create)
-        self._identity = self._directory.identify()
-        self._reflinks = files.has_reflinks(self._directory.marker)
+        name = super().open(may_create=may_create)
+        self._reflinks = files.has_reflinks(self._marker)
         return name
 
-    def close(self) -> None:
-        self._directory.close()
-
     def scan(self) -> list[Entry]:
-        self._directory.require_present()
-        images = self._directory.volumes.glob(f"*{_SUFFIX}")
-        entries = self._directory.scan({image.stem: image.lstat().st_size for image in images})
+        self._require_present()
+        images = self._volumes.glob(f"*{_SUFFIX}")
+        entries = self._scan({image.stem: image.lstat().st_size for image in images})
         self._unreadable = [entry.name for entry in entries if isinstance(entry, Unreadable)]
         return entries
 
     def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
-        with os.scandir(self._directory.volumes) as listing:
+        with os.scandir(self._volumes) as listing:
             images = {one.name for one in listing if one.is_file(follow_symlinks=False)}
         return [volume.name for volume in volumes if volume.name + _SUFFIX not in images]
 
     def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
-        self._identity = self._directory.identify()
+        self._identify()
         # A reflink's blocks show in both files, as if a write to them needed no new space.
         if stale := time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
             self._whole, self._counted_at = set(), time.monotonic()
@@ -73,14 +68,14 @@ class FileBackend(Backend):
         return []
 
     def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
-        self._directory.require_present()
+        self._require_present()
         sharing, blocks = self._sharing, sum(map(self._blocks, self._unreadable))
         for volume in volumes:
             # Until `maintain` has counted it, all of a copy may be shared.
             may_share = self._reflinks and volume.source
             if not may_share or (volume.name, volume.created) in sharing.images:
                 blocks += self._allocated(volume)
-        return self._directory.usage(max(0, blocks - sharing.counted_twice))
+        return self._usage(max(0, blocks - sharing.counted_twice))
 
     def allocate(self, volume: Volume) -> None:
         with self._new_image(volume) as image:
@@ -102,12 +97,9 @@ class FileBackend(Backend):
         start = None if self._sparse else volume.size
         files.extend_image(self.contents(volume), size, allocate_from=start)
 
-    def save(self, volume: Volume) -> None:
-        self._directory.save(volume)
-
     def remove(self, volume: Volume) -> None:
         files.remove(self._image(volume))
-        self._directory.remove_record(volume)
+        self._remove_record(volume)
 
     def contents(self, volume: Volume) -> Path:
         image = self._image(volume)
@@ -137,10 +129,7 @@ class FileBackend(Backend):
 
     @contextlib.contextmanager
     def _new_image(self, volume: Volume) -> Iterator[Path]:
-        image = self._image(volume)
-        if os.path.lexists(image):
-            raise Conflict(f"{image} exists, though Moorage didn't make it. Move it away.")
-        self._directory.save(volume)
+        image = self._save_new(volume, self._image(volume))
         try:
             yield image
         except OSError as error:
@@ -152,7 +141,7 @@ class FileBackend(Backend):
             raise
 
     def _image(self, volume: Volume) -> Path:
-        return self._directory.volumes / f"{volume.name}{_SUFFIX}"
+        return self._volumes / f"{volume.name}{_SUFFIX}"
 
     def _allocated(self, volume: Volume) -> int:
         """The image's blocks. A preallocated one keeps them, so it isn't examined each time."""
@@ -165,7 +154,7 @@ class FileBackend(Backend):
 
     def _blocks(self, name: str) -> int:
         try:
-            image = (self._directory.volumes / f"{name}{_SUFFIX}").lstat()
+            image = (self._volumes / f"{name}{_SUFFIX}").lstat()
         except FileNotFoundError:  # not made yet, or removed as we look
             return 0
         # A file's blocks include its extent tree, which no tenant can use.

@@ -1,4 +1,4 @@
-"""The directory of a pool that lives on a filesystem: its marker, lock, records and free space."""
+"""The common part of the pools that live in a directory: marker, lock, records and free space."""
 
 import contextlib
 import fcntl
@@ -12,10 +12,10 @@ import msgspec
 from moorage.host import files
 from moorage.host.mount_table import MountTable
 from moorage.pools import record
-from moorage.pools.backend import Missing, PoolUsage
+from moorage.pools.backend import Backend, Missing, PoolUsage
 from moorage.pools.record import Entry, Unreadable, Volume
 from moorage.pools.spec import AbsolutePath, Reserve, SizedSpec
-from moorage.util.errors import Unavailable, WrongState
+from moorage.util.errors import Conflict, Unavailable, WrongState
 from moorage.util.quantity import MiB
 
 # By default kubelet evicts pods when less than 15% of its image filesystem is free.
@@ -46,13 +46,13 @@ class _Identity(msgspec.Struct, kw_only=True):
     id: str
 
 
-class PoolDirectory:
+class PoolDirectory(Backend):
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
+        super().__init__(spec)
         path = Path(spec.path)
-        self.volumes = path / "volumes"
+        self._volumes = path / "volumes"
         self._records = path / "records"
-        self.marker = path / "moorage-pool.json"
-        self._identity = ""
+        self._marker = path / "moorage-pool.json"
         # Not in the marker, which can't be replaced while it is the lock.
         self._identity_file = path / "moorage-identity.json"
         self._path, self._kind, self._kubelet_dir = path, spec.type, kubelet_dir
@@ -62,17 +62,17 @@ class PoolDirectory:
 
     def open(self, *, may_create: bool) -> str:
         """Lock the pool against other agents, and return its filesystem's name."""
-        if not self.marker.exists():
+        if not self._marker.exists():
             self._require_no_files()
             if not may_create:
                 raise self._vanished()
             self._create()
-        self._lock = os.open(self.marker, os.O_RDONLY)
+        self._lock = os.open(self._marker, os.O_RDONLY)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Unavailable(f"{self._path} is in use by another pool or process.") from None
-        marker = record.decode(_read(self.marker), _Marker, str(self.marker))
+        marker = record.decode(_read(self._marker), _Marker, str(self._marker))
         if marker.type != self._kind:
             raise WrongState(f"{self._path} holds a {marker.type} pool. Set that type again.")
         table = MountTable.read()
@@ -81,11 +81,12 @@ class PoolDirectory:
             for path in (self._path, self._kubelet_dir, Path("/"))
         )
         self._default_reserve = _RESERVE_BESIDE_KUBELET if ours in kubelets else _RESERVE_ELSEWHERE
+        self._identify()
         return f"filesystem {ours}"
 
-    def identify(self) -> str:
-        """The pool's identity, which it is given if need be. A full pool has none until it can."""
-        self.require_present()
+    def _identify(self) -> None:
+        """Read the pool's identity, or give it one. A full pool has none until it has room."""
+        self._require_present()
         path = self._identity_file
         if not self._identity and path.exists():
             self._identity = record.decode(_read(path), _Identity, str(path)).id
@@ -94,26 +95,25 @@ class PoolDirectory:
                 new = _Identity(id=str(uuid.uuid4()))
                 files.write_atomically(path, record.encode(new))
                 self._identity = new.id
-        return self._identity
 
     def close(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
 
-    def require_present(self) -> None:
-        marker = self.marker.stat() if self.marker.exists() else None
+    def _require_present(self) -> None:
+        marker = self._marker.stat() if self._marker.exists() else None
         if self._lock is None or not marker or not os.path.samestat(marker, os.fstat(self._lock)):
             raise self._vanished()
 
-    def usage(self, allocated: int) -> PoolUsage:
+    def _usage(self, allocated: int) -> PoolUsage:
         status = os.statvfs(self._path)
         if status.f_flag & os.ST_RDONLY:
             raise Unavailable(f"{self._path} is read-only. Check its disk, and mount it again.")
         reserve = (self._reserve or self._default_reserve).of(status.f_blocks * status.f_frsize)
         return PoolUsage(status.f_bavail * status.f_frsize, allocated, reserve)
 
-    def scan(self, sizes: Mapping[str, int]) -> list[Entry]:
+    def _scan(self, sizes: Mapping[str, int]) -> list[Entry]:
         """Read the records. `sizes` has the data that is present, by its volume's name."""
         for unfinished in self._records.glob(f"*{files.UNFINISHED_SUFFIX}"):
             unfinished.unlink()
@@ -123,7 +123,14 @@ class PoolDirectory:
     def save(self, volume: Volume) -> None:
         files.write_atomically(self._record(volume.name), record.encode(volume))
 
-    def remove_record(self, volume: Volume) -> None:
+    def _save_new(self, volume: Volume, data: Path) -> Path:
+        """Store a new record, unless something is in its data's place. Returns that place."""
+        if os.path.lexists(data):
+            raise Conflict(f"{data} exists, though Moorage didn't make it. Move it away.")
+        self.save(volume)
+        return data
+
+    def _remove_record(self, volume: Volume) -> None:
         files.remove(self._record(volume.name))
 
     def _read(self, name: str, size: int) -> Entry:
@@ -137,19 +144,19 @@ class PoolDirectory:
         return self._records / f"{name}.json"
 
     def _require_no_files(self) -> None:
-        for directory in (self.volumes, self._records):
+        for directory in (self._volumes, self._records):
             if directory.is_dir() and any(directory.iterdir()):
                 raise WrongState(
-                    f"{directory} holds files, but {self.marker} is missing. "
+                    f"{directory} holds files, but {self._marker} is missing. "
                     "Restore that file, or give the pool a path of its own."
                 )
 
     def _create(self) -> None:
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for directory in (self.volumes, self._records):
+        for directory in (self._volumes, self._records):
             directory.mkdir(mode=0o700, exist_ok=True)
         files.remove(self._identity_file)  # of a pool that was here, and has been wiped
-        files.write_atomically(self.marker, record.encode(_Marker(type=self._kind)))
+        files.write_atomically(self._marker, record.encode(_Marker(type=self._kind)))
         files.sync_directory(self._path.parent)
 
     def _vanished(self) -> Missing:

@@ -9,22 +9,20 @@ from moorage.backends.directory import quotas
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
 from moorage.host import files
 from moorage.host.direct_io import Watcher
-from moorage.pools.backend import Backend, Clone, Freeze, PoolUsage, VolumeUsage
+from moorage.pools.backend import Clone, Freeze, PoolUsage, VolumeUsage
 from moorage.pools.record import Entry, Volume
-from moorage.util.errors import Conflict, Invalid, WrongState
+from moorage.util.errors import Invalid, WrongState
 
 # The tenant gets this, one level down. Owning the top would let it snapshot its subvolume, or
 # change the project by which its limit is found.
 _TENANTS_PART = "data"
 
 
-class DirectoryBackend(Backend):
+class DirectoryBackend(PoolDirectory):
     poll_seconds = 2.0
 
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
-        super().__init__(spec)
-        self._path = Path(spec.path)
-        self._directory = PoolDirectory(spec, kubelet_dir)
+        super().__init__(spec, kubelet_dir)
         self._quotas: quotas.Quotas
         self._warnings: list[str] = []
 
@@ -32,35 +30,31 @@ class DirectoryBackend(Backend):
         if may_create:  # refused before anything is written
             nearest = next(path for path in (self._path, *self._path.parents) if path.exists())
             quotas.of(nearest).enforce({})
-        name = self._directory.open(may_create=may_create)
-        self._identity = self._directory.identify()
+        name = super().open(may_create=may_create)
         self._quotas = quotas.of(self._path)
         self._quotas.enforce({})
         return name
 
-    def close(self) -> None:
-        self._directory.close()
-
     def scan(self) -> list[Entry]:
-        return self._directory.scan(dict.fromkeys(os.listdir(self._directory.volumes), 0))
+        return self._scan(dict.fromkeys(os.listdir(self._volumes), 0))
 
     def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
         return [volume.name for volume in volumes if not self.attached(volume)]
 
     def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
-        self._identity = self._directory.identify()
+        self._identify()
         ready = (volume for volume in volumes if volume.state == "ready")
         self._warnings = self._quotas.enforce({self._top(one): one.charge for one in ready})
         return []
 
     def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
-        self._directory.require_present()
+        self._require_present()
         allocated = self._quotas.allocated({self._top(one): one.charge for one in volumes})
-        usage = self._directory.usage(allocated)
+        usage = self._usage(allocated)
         return replace(usage, block_devices=False, warnings=self._warnings)
 
     def allocate(self, volume: Volume) -> None:
-        top = self._new_top(volume)
+        top = self._save_new(volume, self._top(volume))
         self._quotas.make(top)
         top.chmod(0o700)
         (top / _TENANTS_PART).mkdir()
@@ -72,7 +66,7 @@ class DirectoryBackend(Backend):
             return None
 
         def snapshot(freeze: Freeze) -> None:
-            top = self._new_top(volume)
+            top = self._save_new(volume, self._top(volume))
             subvolumes.snapshot(self._top(source), top)
             self._limit(top, volume.size)
 
@@ -88,14 +82,11 @@ class DirectoryBackend(Backend):
     def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         self._limit(self._top(volume), size)
 
-    def save(self, volume: Volume) -> None:
-        self._directory.save(volume)
-
     def remove(self, volume: Volume) -> None:
         if os.path.lexists(top := self._top(volume)):
             self._quotas.remove(top)
             files.sync_directory(top.parent)
-        self._directory.remove_record(volume)
+        self._remove_record(volume)
 
     def attach(self, volume: Volume) -> Path:
         path = self.contents(volume)
@@ -121,16 +112,10 @@ class DirectoryBackend(Backend):
     def usage(self, volume: Volume) -> VolumeUsage:
         return self._quotas.usage(self._top(volume))
 
-    def _new_top(self, volume: Volume) -> Path:
-        if os.path.lexists(top := self._top(volume)):
-            raise Conflict(f"{top} exists, though Moorage didn't make it. Move it away.")
-        self._directory.save(volume)
-        return top
-
     def _limit(self, top: Path, size: int) -> None:
         self._quotas.limit(top, size)
         files.sync_directory(top)
         files.sync_directory(top.parent)
 
     def _top(self, volume: Volume) -> Path:
-        return self._directory.volumes / volume.name
+        return self._volumes / volume.name

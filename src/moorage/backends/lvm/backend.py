@@ -5,6 +5,7 @@ import contextlib
 import errno
 import time
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from moorage.backends.lvm.volume_group import VolumeGroup
@@ -12,11 +13,11 @@ from moorage.host import device_mapper
 from moorage.host.commands import CommandFailed
 from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools import record
-from moorage.pools.backend import Backend, Freeze
+from moorage.pools.backend import Backend, Freeze, PoolUsage
 from moorage.pools.record import STORED_NAME, Entry, Unreadable, Volume
 from moorage.pools.spec import DeviceGlobs, GroupName, SizedSpec
 from moorage.util.errors import Conflict, Invalid, MoorageError, WrongState
-from moorage.util.quantity import KiB
+from moorage.util.quantity import KiB, MiB
 
 # The host doesn't activate them at boot, so it never scans or assembles what a tenant wrote.
 NOT_FOR_THE_HOST = ("--setactivationskip=y", "--ignoreactivationskip")
@@ -175,10 +176,18 @@ class LvmBackend(Backend):
         filesystem = self.filesystem_of(volume)
         return freeze if filesystem and not filesystem.frozen_by_lvm else contextlib.nullcontext()
 
-    def _metadata_fault(self) -> str:
-        if self._group.report().totals.vg_mda_free > _METADATA_RESERVE:
-            return ""
-        return f"Volume group {self.spec.volume_group} has no room to describe more volumes."
+    def _with_group(self, usage: PoolUsage, group: GroupReport) -> PoolUsage:
+        """The usage, with the volume group's extent size, warnings and faults."""
+        fault = self._group.fault()
+        if not fault and group.totals.vg_mda_free <= _METADATA_RESERVE:
+            fault = f"Volume group {self.spec.volume_group} has no room to describe more volumes."
+        return replace(
+            usage,
+            unit=max(MiB, group.totals.vg_extent_size),
+            warnings=[*usage.warnings, *self._group.filter.notes],
+            fault=fault or usage.fault,
+            after_forgetting=self._group.after_forgetting(),
+        )
 
     @contextlib.contextmanager
     def _changing(self, needs: int = 0) -> Iterator[None]:

@@ -26,14 +26,8 @@ class ThickBackend(LvmBackend):
         # The report may predate our own latest volumes. They then count as owed, which is the same.
         group = self._group.report()
         spares = [found for found in group.lv if found.lv_name.startswith(_SPARE)]
-        return PoolUsage(
-            available=group.totals.vg_free,
-            allocated=sum(found.lv_size for found in (*own_volumes(group), *spares)),
-            unit=max(MiB, group.totals.vg_extent_size),
-            warnings=self._group.filter.notes,
-            fault=self._group.fault() or self._metadata_fault(),
-            after_forgetting=self._group.after_forgetting(),
-        )
+        allocated = sum(found.lv_size for found in (*own_volumes(group), *spares))
+        return self._with_group(PoolUsage(group.totals.vg_free, allocated), group)
 
     def allocate(self, volume: Volume) -> None:
         size = f"--size={volume.size}b"

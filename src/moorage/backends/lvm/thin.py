@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from moorage.backends.lvm.backend import LvmBackend, lv_name
 from moorage.host.direct_io import Watcher
@@ -40,15 +39,8 @@ class ThinBackend(LvmBackend):
 
     def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         group = self._group.report()
-        pool = self._thin_pool(group)
-        usage = assess(pool, overcommitted=self.spec.ratio > 1)
-        return replace(
-            usage,
-            unit=max(MiB, group.totals.vg_extent_size),
-            warnings=[*usage.warnings, *self._group.filter.notes],
-            fault=self._group.fault() or self._metadata_fault() or usage.fault,
-            after_forgetting=self._group.after_forgetting(),
-        )
+        usage = assess(self._thin_pool(group), overcommitted=self.spec.ratio > 1)
+        return self._with_group(usage, group)
 
     def allocate(self, volume: Volume) -> None:
         self._create(volume, f"--virtualsize={volume.size}b", "--thin", self._lvm.path(_THIN_POOL))
