@@ -156,6 +156,6 @@ def _callers():
     frame, names = sys._getframe(), []
     while (frame := frame.f_back) and len(names) < 5:
         module, function = frame.f_globals["__name__"], frame.f_code.co_name
-        if module.startswith("moorage.") and function not in ("opened", "syscall"):
+        if module.startswith("moorage.") and function not in ("opened", "syscall", "libc"):
             names.append(f"{module.rpartition('.')[2]}.{function}")
     return " < ".join(names)

@@ -27,26 +27,11 @@ class InventoryService:
                 await changed.wait()
 
     async def mark_delivered(self, request: inventory.VolumeRequest) -> None:
-        handle = Handle.parse(request.volume_id)
-
-        def mark(pool: Pool) -> None:
-            volume = pool.existing(handle)
-            if not volume.delivered:
-                pool.save(replace(volume, delivered=True))
-
-        await self._volumes.change(handle, mark)
+        await self._deliver(request.volume_id)
 
     async def set_claim(self, request: inventory.SetClaimRequest) -> None:
-        handle = Handle.parse(request.volume_id)
         claim = requests.claim(request.claim_namespace, request.claim_name)
-
-        def save(pool: Pool) -> None:
-            volume = pool.existing(handle)
-            wanted = replace(volume, claim=claim, released=request.released, delivered=True)
-            if wanted != volume:
-                pool.save(wanted)
-
-        await self._volumes.change(handle, save)
+        await self._deliver(request.volume_id, claim=claim, released=request.released)
 
     async def thaw(self, request: inventory.VolumeRequest) -> None:
         await self._unmounts.thaw(request.volume_id)
@@ -56,6 +41,14 @@ class InventoryService:
 
     async def discard(self, request: inventory.VolumeRequest) -> None:
         await delete(self._volumes, request.volume_id, if_delivered=False)
+
+    async def _deliver(self, volume_id: str, **fields: object) -> None:
+        def save(pool: Pool) -> None:
+            volume = pool.existing(handle)
+            if (wanted := replace(volume, delivered=True, **fields)) != volume:
+                pool.save(wanted)
+
+        await self._volumes.change(handle := Handle.parse(volume_id), save)
 
 
 def _describe_pool(pool: Pool) -> inventory.Pool:

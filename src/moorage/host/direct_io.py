@@ -46,6 +46,10 @@ def read(device: Path, offset: int, length: int) -> bytes:
         return buffer[: os.preadv(fd, [buffer], offset)]
 
 
+def is_blank(device: Path, offset: int, length: int) -> bool:
+    return read(device, offset, length) == bytes(length)
+
+
 @contextlib.contextmanager
 def uncached(path: Path, flags: int) -> Iterator[int]:
     """Open for direct IO: a device's cache misses what is written through a filesystem on it."""

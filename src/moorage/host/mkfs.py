@@ -4,9 +4,8 @@ import functools
 import re
 from pathlib import Path
 
-from moorage.host import commands, direct_io, files
+from moorage.host import commands, files
 from moorage.host.filesystems import FILESYSTEMS
-from moorage.util.quantity import MiB
 
 _TIMEOUT_SECONDS = 900
 
@@ -25,11 +24,6 @@ def make_filesystem(device: Path, fstype: str, *, zeroed: bool) -> None:
     options = arguments(fstype, version(fstype), zeroed=zeroed)
     commands.run(f"mkfs.{fstype}", *options, device, timeout=_TIMEOUT_SECONDS)
     files.sync(device)
-
-
-def looks_blank(device: Path) -> bool:
-    """Whether the first MiB, where filesystems keep their signatures, is all zeros."""
-    return direct_io.read(device, 0, MiB) == bytes(MiB)
 
 
 @functools.cache

@@ -17,7 +17,7 @@ def frozen(
     backend: Backend, volume: Volume, save: Callable[[Volume], object]
 ) -> Iterator[freeze.Frozen | None]:
     """Freeze a volume whose lock the caller holds. One with nothing to freeze is only flushed."""
-    root, device = _root(backend, volume), backend.attached(volume)
+    root, device = freezable_root(backend, volume), backend.attached(volume)
     if root is None or device is None:
         if device:
             files.sync(device)
@@ -37,12 +37,8 @@ def frozen(
 
 
 def thaw(backend: Backend, volume: Volume) -> None:
-    if root := _root(backend, volume):
+    if root := freezable_root(backend, volume):
         freeze.thaw(root)
-
-
-def can_freeze(backend: Backend, volume: Volume) -> bool:
-    return _root(backend, volume) is not None
 
 
 def in_use(backend: Backend, volume: Volume) -> bool:
@@ -54,7 +50,7 @@ def in_use(backend: Backend, volume: Volume) -> bool:
     )
 
 
-def _root(backend: Backend, volume: Volume) -> Path | None:
+def freezable_root(backend: Backend, volume: Volume) -> Path | None:
     # A directory's filesystem is the whole pool's, and a raw volume's is its tenant's.
     if not backend.filesystem_of(volume):
         return None

@@ -101,16 +101,13 @@ class Link:
         return self._receive(CHUNK_BYTES, math.inf)
 
     def _receive(self, limit: int, deadline: float) -> Message | Data:
-        def fill(buffer: bytearray | memoryview) -> memoryview:
-            return self._fill(memoryview(buffer), deadline)
-
-        is_data, offset, length = _HEADER.unpack(fill(bytearray(_HEADER.size)))
+        is_data, offset, length = _HEADER.unpack(self._fill(bytearray(_HEADER.size), deadline))
         if length > limit:
             raise ConnectionError("the peer doesn't speak Moorage's protocol")
         if is_data:
-            return Data(offset, fill(next(self._buffers)[:length]))
+            return Data(offset, self._fill(next(self._buffers)[:length], deadline))
         try:
-            message: Message = self._decoder.decode(fill(bytearray(length)))
+            message: Message = self._decoder.decode(self._fill(bytearray(length), deadline))
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             raise ConnectionError(f"the peer's message can't be read ({error})") from None
         if isinstance(message, Refusal):
@@ -124,8 +121,8 @@ class Link:
             raise ConnectionError(f"the peer sent no {kind.__name__}")
         return message
 
-    def _fill(self, buffer: memoryview, deadline: float) -> memoryview:
-        done, receive = 0, self.connection.recv_into
+    def _fill(self, empty: bytearray | memoryview, deadline: float) -> memoryview:
+        buffer, done, receive = memoryview(empty), 0, self.connection.recv_into
         while done < len(buffer):
             if time.monotonic() > deadline:
                 raise TimeoutError("the peer is too slow")

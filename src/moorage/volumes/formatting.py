@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.host import block, mkfs, mounts, syscalls
+from moorage.host import block, direct_io, mkfs, mounts, syscalls
 from moorage.host.files import opened
 from moorage.host.filesystems import Filesystem
 from moorage.host.mount_options import READ_ONLY, MountOptions
@@ -14,7 +14,7 @@ from moorage.host.mount_table import MountTable
 from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import Busy, MoorageError, WrongState
-from moorage.util.quantity import human_size
+from moorage.util.quantity import MiB, human_size
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def grow_mounted(pool: Pool, volume: Volume, device: Path) -> None:
 
 def _format(pool: Pool, volume: Volume, device: Path, filesystem: str) -> None:
     blank = volume.contents == "blank"
-    if blank and not mkfs.looks_blank(device):
+    if blank and not direct_io.is_blank(device, 0, MiB):  # where filesystems keep their signatures
         raise WrongState(
             f"Volume {volume.name} was never formatted by Moorage, yet it holds data. "
             "It is left as it is. Copy the data off, or delete the claim."

@@ -99,7 +99,7 @@ class PointInTime:
             yield self.progress
             return
         # Never frozen for another node: a network can stall for longer than a database can.
-        if self.remote or not fsfreeze.can_freeze(backend, origin):
+        if self.remote or not fsfreeze.freezable_root(backend, origin):
             raise WrongState(
                 f"Volume {origin.name} is in use, and pool {pool} has {lack} to hold it still for "
                 "a copy. Stop its pods first."

@@ -201,9 +201,9 @@ class DiskBackend(Backend):
         header = disk_label.read_header(device, path)
         if header.pool != self.spec.name:
             raise Refused(f"it belongs to pool {header.pool}.")
-        if label.data.start + label.data.size > device.size:
+        if (start := label.data.start) + label.data.size > device.size:
             raise Refused("it is smaller than when it was labelled.")
-        if not header.volume and not _starts_blank(device, label):
+        if not header.volume and not direct_io.is_blank(device.path, start, _SIGNATURE_BYTES):
             raise Refused("it was free, yet something has written to it.")
         return _Disk(device, label, header)
 
@@ -263,9 +263,3 @@ def _is_still_there(disk: _Disk) -> bool:
         return disk_label.read(disk.device) == disk.label
     except OSError:
         return False
-
-
-def _starts_blank(device: Device, label: Label) -> bool:
-    return direct_io.read(device.path, label.data.start, _SIGNATURE_BYTES) == bytes(
-        _SIGNATURE_BYTES
-    )
