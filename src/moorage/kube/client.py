@@ -238,7 +238,7 @@ class Kube:
         content = b"" if body is None else msgspec.json.encode(body)
         for _ in range(_MAX_THROTTLED_TRIES):
             if self._throttle:
-                await self._throttle.wait()
+                await asyncio.sleep(self._throttle.take())
             request = self._session.request(method, path, query or {}, content, content_type)
             try:
                 async with request as response:

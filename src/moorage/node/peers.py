@@ -1,5 +1,7 @@
 """Answers the driver's questions about other nodes, always from a live read."""
 
+import asyncio
+
 from moorage.csi.peers import Grant, Peer
 from moorage.kube import admission
 from moorage.kube.client import Kube
@@ -19,7 +21,7 @@ class ClusterPeers:
         self._lookups = Throttle(_LOOKUPS_A_SECOND, _LOOKUP_BURST)
 
     async def find(self, node: str) -> Peer:
-        await self._lookups.wait()
+        await asyncio.sleep(self._lookups.take())
         report = await self._kube.get(NodeStorage, Key("", node)) if node else None
         if not report or not (copies := report.status.copies):
             raise Unavailable(f"The agent on {node[:253]!r} has published no --copy-endpoint.")

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import logging
 import socket
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -15,10 +14,11 @@ from moorage.pools.progress import Progress
 from moorage.pools.record import ClaimName, Mark, Resume
 from moorage.transfer import copy
 from moorage.transfer.copy import Contents
-from moorage.transfer.stream import Data
+from moorage.transfer.stream import CHUNK_BYTES, Data
 from moorage.transfer.tls import TlsIdentity
 from moorage.transfer.wire import FORMAT, End, Hello, Link, Offer, Refusal, Request
 from moorage.util import metrics
+from moorage.util.aio import Throttle
 from moorage.util.errors import Busy, MoorageError, Unavailable
 from moorage.util.text import shorten
 
@@ -48,21 +48,6 @@ class Sources(Protocol):
         """Call `send` on one of the threads, with contents that don't change meanwhile."""
 
 
-class _RateLimit:
-    """Holds all of a node's streams together to so many bytes a second."""
-
-    def __init__(self, rate: int | None) -> None:
-        self._rate, self._due, self._lock = rate, 0.0, threading.Lock()
-
-    def wait(self, size: int) -> None:
-        if self._rate:
-            with self._lock:
-                now = time.monotonic()
-                start = max(self._due, now)
-                self._due = start + size / self._rate
-            time.sleep(start - now)
-
-
 class CopyServer:
     """The source's end of the protocol."""
 
@@ -70,7 +55,7 @@ class CopyServer:
         self, sources: Sources, identity: TlsIdentity, peers: Peers, rate: int | None
     ) -> None:
         self._sources, self._identity, self._peers = sources, identity, peers
-        self._rate_limit = _RateLimit(rate)
+        self._throttle = Throttle(rate, CHUNK_BYTES) if rate else None  # of all streams together
         self._threads = ThreadPoolExecutor(_MAX_CONNECTIONS, "copy-out")
         self._streams: dict[str, Progress] = {}  # by the claim's UID
 
@@ -156,7 +141,8 @@ class CopyServer:
                         continue
                     marked = time.monotonic()
                 elif isinstance(piece, Data):
-                    self._rate_limit.wait(len(piece.content))
+                    if self._throttle:
+                        time.sleep(self._throttle.take(len(piece.content)))
                     sent.inc(len(piece.content))
                 link.send(piece)
         return last

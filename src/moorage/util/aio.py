@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Coroutine, Hashable, Iterator
@@ -84,13 +85,15 @@ class Throttle:
     """A rate limit that callers wait for: a burst at once, and then so many a second."""
 
     def __init__(self, rate: float, burst: int) -> None:
-        self._interval, self._burst_seconds = 1 / rate, burst / rate
-        self._due = 0.0
+        self._rate, self._burst_seconds = rate, burst / rate
+        self._due, self._lock = 0.0, threading.Lock()
 
-    async def wait(self) -> None:
-        now = time.monotonic()
-        self._due = max(self._due, now - self._burst_seconds) + self._interval
-        await asyncio.sleep(self._due - now)
+    def take(self, amount: int = 1) -> float:
+        """Count the amount, and return the seconds to wait for it. Any thread may call this."""
+        with self._lock:
+            now = time.monotonic()
+            self._due = max(self._due, now - self._burst_seconds) + amount / self._rate
+            return max(0, self._due - now)
 
 
 class KeyedRateLimiter:
