@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from moorage.admin import host_checks, liveness, orphans, volume_locations
 from moorage.admin.cluster_state import ClusterState, Row, StorageObject
@@ -54,16 +55,11 @@ async def run_checks(cluster: ClusterState) -> list[Check]:
     return checks
 
 
-def _ok(topic: str, message: str) -> Check:
-    return Check(topic=topic, result="ok", message=message)
+def _check(result: str, topic: str, message: str, fix: str = "", node: str = "") -> Check:
+    return Check(topic=topic, result=result, node=node, message=message, fix=fix)
 
 
-def _problem(topic: str, message: str, fix: str, node: str = "") -> Check:
-    return Check(topic=topic, result="problem", node=node, message=message, fix=fix)
-
-
-def _warning(topic: str, message: str, fix: str, node: str = "") -> Check:
-    return Check(topic=topic, result="warning", node=node, message=message, fix=fix)
+_ok, _warning, _problem = (partial(_check, result) for result in ("ok", "warning", "problem"))
 
 
 async def _controller(cluster: ClusterState) -> Check:

@@ -25,7 +25,8 @@ from moorage.util.errors import Conflict, WrongState
 async def repoint_all(cluster: ClusterState, namespace: str) -> Plan:
     by_object = defaultdict(list)
     # PVs first, because the controller routes a snapshot by its source's PV.
-    for move in sorted(volume_locations.moved(cluster), key=_volumes_first):
+    moved = volume_locations.moved(cluster)
+    for move in sorted(moved, key=lambda one: (isinstance(one.stored, Content), one.stored.name)):
         if namespace in ("", owner_key(move.stored).namespace):
             by_object[move.stored.uid].append(move)
     plan = Plan()
@@ -39,10 +40,6 @@ async def repoint_all(cluster: ClusterState, namespace: str) -> Plan:
         except (Conflict, WrongState) as error:
             plan.refusals.append(str(error))
     return plan
-
-
-def _volumes_first(move: MovedData) -> tuple[bool, str]:
-    return isinstance(move.stored, Content), move.stored.name
 
 
 def _require_safe(cluster: ClusterState, found: list[MovedData], pods: list[Pod]) -> None:

@@ -34,6 +34,7 @@ _CODES: dict[type[Exception], Code] = {
 _MAX_MESSAGE = 2000
 _MAX_SOCKET_PATH = 107
 _GRACE_SECONDS = 5
+_WORD = re.compile(r"(?<!^)(?=[A-Z])")
 
 _Answer = Callable[[Any], Any]
 _Context = grpc.aio.ServicerContext[Any, Any]
@@ -48,7 +49,7 @@ async def serving(path: Path, services: Mapping[ServiceDescriptor, object]) -> A
         methods = {
             method.name: _handler(method, answer)
             for method in service.methods
-            if (answer := getattr(implementation, _snake_case(method.name), None))
+            if (answer := getattr(implementation, _WORD.sub("_", method.name).lower(), None))
         }
         handler = grpc.method_handlers_generic_handler(service.full_name, methods)
         server.add_generic_rpc_handlers([handler])
@@ -78,10 +79,6 @@ def _remove_stale_socket(path: Path) -> None:
         if probe.connect_ex(str(path)) == 0:
             raise errors.Unavailable(f"Another process is serving {path}. Stop it first.")
     path.unlink()
-
-
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
 def _handler(method: MethodDescriptor, answer: _Answer) -> "grpc.RpcMethodHandler[Any, Any]":

@@ -98,20 +98,12 @@ class Agent:
         self._nodes.on_change(lambda old, new: None if old and new else publisher.refresh())
         ownership = Ownership(context, inventory)
         claims = ClaimLookup(self._kube, self._node)
+        caches, changing = (self._nodes, self._reports, self._contents), ownership.deleted_pvs
         queues = (
             Provisioner(context, locks).queue,
             VolumeCollector(context, inventory, locks).queue,
             Reclaimer(context, claim_naming=claims.naming).queue,
-            Reporter(
-                context,
-                inventory,
-                self._nodes,
-                self._reports,
-                self._contents,
-                self._check_host,
-                self.copies,
-                ownership.deleted_pvs,
-            ).queue,
+            Reporter(context, inventory, *caches, self._check_host, self.copies, changing).queue,
             Heartbeat(context, self._nodes).queue,
             Thawer(context, self._pods).queue,
             ownership.queue,

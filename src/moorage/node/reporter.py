@@ -133,9 +133,8 @@ class Reporter:
         self._checked_for: object = None
         self._check_at = 0.0
         inventory.on_change(lambda: self.queue.add(context.node))
-        nodes.on_object(lambda _: self.queue.add(context.node))
-        reports.on_object(lambda _: self.queue.add(context.node))
-        context.classes.on_object(lambda _: self.queue.add(context.node))
+        for informer in (nodes, reports, context.classes):
+            informer.on_object(lambda _: self.queue.add(context.node))
         context.volumes.on_change(self._object_changed)
         context.volumes.on_change(self._policy_changed)
         contents.on_change(self._object_changed)

@@ -11,7 +11,7 @@ import msgspec
 import yaml
 
 from moorage.pools.backend import PoolKind
-from moorage.pools.spec import PoolSpec, Setting
+from moorage.pools.spec import PoolSpec
 from moorage.util.errors import Invalid, choices
 from moorage.util.quantity import MiB
 
@@ -88,14 +88,10 @@ def _value(given: object, kind: Any, where: str) -> object:
             raise Invalid(f"{where}: {given!r} is neither true nor false. Write one of those.")
         return _BOOLEANS[given.lower()]
     try:
-        return msgspec.convert(given, kind, dec_hook=_setting)
+        return msgspec.convert(given, kind, dec_hook=lambda setting, text: setting.read(text))
     except (Invalid, msgspec.ValidationError) as error:
         message = str(error).replace("`array`", "a list").replace("`object`", "a map")
         raise Invalid(f"{where}: {message.replace('`str`', 'one value')}") from None
-
-
-def _setting(kind: type[Setting], given: object) -> Setting:
-    return kind.read(given)
 
 
 def _clash(one: PoolSpec, other: PoolSpec) -> str | None:

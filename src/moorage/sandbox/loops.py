@@ -1,13 +1,12 @@
 """Finds and frees a machine's loop devices, which belong to no namespace and so outlive it."""
 
 import contextlib
-import errno
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from moorage.host import loop
-from moorage.host.block import Device
+from moorage.host.block import Device, is_held
 from moorage.host.commands import CommandFailed, run
 from moorage.host.files import opened
 from moorage.host.loop import Loop
@@ -54,8 +53,9 @@ def release(root: Path, timeout: float) -> None:
             if loop.describe(device.path) != device:
                 continue
             # Detached while in use, it would linger with whatever the driver had set on it.
-            if _holds_filesystem(device) or not loop.detach(device.path):
-                break
+            with contextlib.suppress(OSError):  # it has just gone
+                if is_held(device.path) or not loop.detach(device.path):
+                    break
         return not devices
 
     wait_until(f"the loop devices on the disks in {root} are free", all_detached, timeout=timeout)
@@ -69,17 +69,9 @@ def thaw(root: Path) -> None:
     for device in reversed(backed_by(root)):
         # Held open, so that it stays the device that was checked.
         with contextlib.suppress(OSError, CommandFailed), opened(device.path, os.O_RDONLY):
-            if loop.describe(device.path) == device and _holds_filesystem(device):
+            if loop.describe(device.path) == device and is_held(device.path):
                 script = 'mount --no-mtab "$1" "$2" && fsfreeze --unfreeze "$2"'
                 run("unshare", "--mount", "sh", "-c", script, "sh", device.path, root)
-
-
-def _holds_filesystem(device: Loop) -> bool:
-    try:
-        with opened(device.path, os.O_RDONLY | os.O_EXCL):
-            return False
-    except OSError as error:
-        return error.errno == errno.EBUSY
 
 
 def _files(root: Path) -> Iterable[FileId]:

@@ -15,7 +15,7 @@ def make_mount_point(path: Path, *, file: bool) -> None:
         raise Invalid(f"{path} can't be made, because {path.parent} is no directory.")
     if not os.path.lexists(path):
         path.touch(0o600, exist_ok=False) if file else path.mkdir(0o750)
-    elif path.is_symlink() or not (_is_empty_file(path) if file else _is_empty_directory(path)):
+    elif not _is_empty(path, file=file):
         kind = "file" if file else "directory"
         raise Invalid(f"{path} is not an empty {kind}. Mounting there would hide what it holds.")
 
@@ -23,7 +23,7 @@ def make_mount_point(path: Path, *, file: bool) -> None:
 def remove_mount_point(path: Path) -> None:
     """Remove what `make_mount_point` makes, and never anything that holds data."""
     try:
-        path.unlink() if _is_empty_file(path) else path.rmdir()
+        path.unlink() if _is_empty(path, file=True) else path.rmdir()
     except FileNotFoundError:
         pass
     except OSError as error:
@@ -32,9 +32,7 @@ def remove_mount_point(path: Path) -> None:
         raise WrongState(f"{path} holds data that is not the volume's, so it stays.") from None
 
 
-def _is_empty_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink() and path.stat().st_size == 0
-
-
-def _is_empty_directory(path: Path) -> bool:
-    return path.is_dir() and not any(path.iterdir())
+def _is_empty(path: Path, *, file: bool) -> bool:
+    if file:
+        return path.is_file() and not path.is_symlink() and path.stat().st_size == 0
+    return path.is_dir() and not path.is_symlink() and not any(path.iterdir())

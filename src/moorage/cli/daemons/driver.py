@@ -42,9 +42,7 @@ async def _serve(options: argparse.Namespace) -> None:
 
 
 def _socket(text: str) -> Path:
-    path = (
-        text.removeprefix("unix://") if text.startswith("unix://") else text.removeprefix("unix:")
-    )
+    path = text.removeprefix("unix://").removeprefix("unix:")
     if not path or "://" in path:
         raise argparse.ArgumentTypeError(f"{text!r} should look like unix:///run/csi/socket")
     return Path(path).absolute()

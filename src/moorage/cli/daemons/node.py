@@ -148,9 +148,8 @@ class _NodeDaemon:
         identity, peers = TlsIdentity(), ClusterPeers(self._kube, self._name)
         self._agent.copies = CopyEndpoint(endpoint[0], endpoint[1], identity.certificate)
         server = CopyServer(Exporter(self._volumes), identity, peers, self._options.copy_rate)
-        return RemoteCloner(self._volumes, identity, peers, self._name), lambda: server.serve(
-            listener
-        )
+        cloner = RemoteCloner(self._volumes, identity, peers, self._name)
+        return cloner, lambda: server.serve(listener)
 
     async def _reconcile(self) -> None:
         await self._nodes.synced.wait()

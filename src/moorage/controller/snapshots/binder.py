@@ -45,14 +45,8 @@ class Binder:
         self._kube, self._events, self._router, self._classes = kube, events, router, classes
         self._caches = caches = router.caches
         self._by_content = caches.snapshots.index(lambda snapshot: [content_name(snapshot)])
-        guard = Guard(
-            kube,
-            snapshots.CLAIM_FINALIZER,
-            caches.claims,
-            caches.snapshots,
-            _taken_from,
-            self._is_in_progress,
-        )
+        claims, finalizer = caches.claims, snapshots.CLAIM_FINALIZER
+        guard = Guard(kube, finalizer, claims, caches.snapshots, _taken_from, self._is_in_progress)
         self.queues = [self._queue, guard.queue]
         self._restores = caches.claims.index(restored_from)
         self._by_claim = caches.snapshots.index(_taken_from)
