@@ -146,11 +146,11 @@ class Resize(_OnUsedVolume):
 
 
 class ResizeXfs(_OnUsedVolume):
-    """Of a volume in use, which is frozen for a moment. At 300Mi, it is too slow in the guest."""
+    """Of a volume in use, which is frozen for a moment."""
 
     @staticmethod
     def applies(kind):
-        return StageGrown.applies(kind) and not kind.in_guest
+        return StageGrown.applies(kind)
 
     def new_volume(self):
         volume = super().new_volume("xfs")
