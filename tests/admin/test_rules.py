@@ -6,10 +6,12 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from moorage.admin import connection, host_checks
+from moorage.host.filesystems import FILESYSTEMS
 from moorage.util.errors import Invalid
 from tests.support.admin import Admin
 
@@ -75,7 +77,10 @@ def test_missing_tools_are_found_only_where_needed(tmp_path, monkeypatch):
 
 
 @pytest.mark.root  # only root may ask the kernel for a filesystem
-def test_missing_filesystems_are_found_only_where_needed(tmp_path):
+def test_missing_filesystems_are_found_only_where_needed(tmp_path, monkeypatch):
+    for name in ("nonesuch", "unwanted"):
+        monkeypatch.setitem(FILESYSTEMS, name, replace(FILESYSTEMS["xfs"], name=name))
+
     found = host_checks.examine(tmp_path, {"file"}, {"xfs", "nonesuch"})
 
     (kernel,) = (one for one in found if one.topic == "kernel")
