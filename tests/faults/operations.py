@@ -146,11 +146,11 @@ class Resize(_OnUsedVolume):
 
 
 class ResizeXfs(_OnUsedVolume):
-    """Of a volume in use, which is frozen for a moment."""
+    """Of a volume in use, which is frozen for a moment. At 300Mi, it is too slow in the guest."""
 
     @staticmethod
     def applies(kind):
-        return StageGrown.applies(kind)
+        return StageGrown.applies(kind) and not kind.in_guest
 
     def new_volume(self):
         volume = super().new_volume("xfs")
