@@ -147,7 +147,7 @@ def test_a_frozen_volume_is_snapshotted_whole_or_not_until_its_thaw(driver):
     volume = driver.create(16 * MiB, pool="thin")
     path = volume.stage().publish()
     (path / "note").write_text("never synced")
-    disks.run("fsfreeze", "--freeze", path)
+    disks.freeze(path)
     try:
         volume.snapshot("monday")
     except grpc.RpcError as error:

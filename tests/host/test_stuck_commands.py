@@ -16,7 +16,7 @@ def test_commands_do_not_pile_up_behind_one_that_cannot_be_killed(home):
             assert "is stuck, as process" in str(error)  # noqa: PT017
             return False
 
-    disks.run("fsfreeze", "--freeze", frozen)
+    disks.freeze(frozen)
     try:
         with pytest.raises(commands.CommandFailed, match="was killed"):
             commands.run("mkdir", frozen / "new", timeout=1, lane="that disk")

@@ -137,9 +137,20 @@ def sync(directory):
         os.close(fd)
 
 
+def mounted(path):
+    """The path, which must not be on the machine's own disk, as it is if a mount is missing."""
+    own = {os.stat(one).st_dev for one in ("/", "/var/tmp", tempfile.gettempdir())}
+    assert os.stat(path).st_dev not in own, f"Nothing is mounted at {path}."
+    return path
+
+
+def freeze(path):
+    run("fsfreeze", "--freeze", mounted(path))
+
+
 def crash(point):
     """Stop an XFS filesystem dead. Whatever it had only cached is lost."""
-    with opened(point, os.O_RDONLY) as fd:
+    with opened(mounted(point), os.O_RDONLY) as fd:
         fcntl.ioctl(fd, _SHUT_DOWN, _WITHOUT_FLUSHING)
 
 
@@ -166,7 +177,7 @@ def node_of(device):
 
 def is_frozen(path):
     """Whether a freeze is refused. If it isn't, it is undone at once."""
-    if subprocess.run(["fsfreeze", "--freeze", path], capture_output=True).returncode:
+    if subprocess.run(["fsfreeze", "--freeze", mounted(path)], capture_output=True).returncode:
         return True
     run("fsfreeze", "--unfreeze", path)
     return False

@@ -37,7 +37,7 @@ def test_without_reflinks_a_raw_volume_is_snapshotted_only_when_idle(driver):
 def test_a_freeze_that_someone_else_made_is_left_to_them(driver):
     volume = driver.create()
     with volume.mounted() as path:
-        disks.run("fsfreeze", "--freeze", path)
+        disks.freeze(path)
         try:
             volume.snapshot()
             driver.restart()

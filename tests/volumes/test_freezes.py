@@ -18,7 +18,7 @@ from tests.volumes.test_slow_work import held_up
 @contextlib.contextmanager
 def frozen(path):
     """Whatever happens, it is thawed afterwards if it is still mounted."""
-    disks.run("fsfreeze", "--freeze", path)
+    disks.freeze(path)
     try:
         yield
     finally:
@@ -41,7 +41,7 @@ def test_a_copy_that_a_hook_thaws_is_not_kept(driver, filesystem, hook_first, ag
             disks.run("fsfreeze", "--unfreeze", path)
             disks.write_durably(path / "late", b"written in the middle")
             if again:
-                disks.run("fsfreeze", "--freeze", path)
+                disks.freeze(path)
         with refused(Code.FAILED_PRECONDITION, "was thawed"):
             taken.result()
         assert disks.is_frozen(path) == again
@@ -89,7 +89,7 @@ def test_a_freeze_ends_with_its_pod_but_not_with_a_visitor(driver, kind):
         volume.unpublish("old")
         assert not disks.is_frozen(new)
 
-        disks.run("fsfreeze", "--freeze", new)
+        disks.freeze(new)
         driver.call("Thaw", volume_id=volume.id)
         assert not disks.is_frozen(new)
 
@@ -97,7 +97,7 @@ def test_a_freeze_ends_with_its_pod_but_not_with_a_visitor(driver, kind):
 @pytest.mark.parametrize("filesystem", ["ext4", "xfs", "btrfs"])
 def test_a_filesystem_that_was_unmounted_while_frozen_comes_back_thawed(driver, filesystem):
     volume = driver.create(kind=filesystem).stage()
-    disks.run("fsfreeze", "--freeze", volume.staging)
+    disks.freeze(volume.staging)
     disks.run("umount", volume.staging)
     with volume.mounted() as path:
         assert not disks.is_frozen(path)
