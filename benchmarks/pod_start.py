@@ -15,7 +15,7 @@ from tests.support.cluster import Cluster, claim_spec
 from tests.support.sandboxes import throwaway_sandbox
 from tests.support.waiting import until
 
-NODE, SIZE, ROUNDS = "node-1", GiB, 15
+NODE, SIZE, ROUNDS = "node-1", GiB, 45
 # The scheduler and kubelet each poll once a second. A fixed rhythm could favour one contender.
 _MAX_PAUSE_SECONDS = 1
 _TIMEOUT_SECONDS = 60
