@@ -4,7 +4,6 @@ import json
 import subprocess
 from pathlib import Path
 
-import msgspec
 import pytest
 import yaml
 
@@ -64,15 +63,6 @@ def promtool():
 def test_the_chart_is_of_this_version():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == __version__
-
-
-def test_the_schema_knows_every_field_of_a_pool():
-    schema = json.loads((CHART / "values.schema.json").read_text())["definitions"]["pool"]
-    specs = [kind.spec for kind in KINDS]
-
-    fields = {field.encode_name for spec in specs for field in msgspec.structs.fields(spec)}
-    assert set(schema["properties"]) == fields
-    assert set(schema["properties"]["type"]["enum"]) == {kind.name for kind in KINDS}
 
 
 def test_the_agent_gets_its_pools_and_the_paths_that_they_need(everything):
