@@ -35,6 +35,7 @@ def last_mark(pieces):
     return [piece for piece in pieces if isinstance(piece, Mark)][-1]
 
 
+@pytest.mark.root  # the tree has other owners
 def test_a_tree_that_is_cut_off_at_any_mark_resumes_to_the_same_copy(tmp_path):
     source = tmp_path / "source"
     source.mkdir()
