@@ -199,7 +199,7 @@ def _unowned(cluster: ClusterState) -> Iterator[Check]:
     pvs = Counter(cluster.locate(one).node for one in cluster.own_volumes() if one.uid not in moved)
     for node, count in sorted(pvs.items()):
         if node and not cluster.nodes.named(node):
-            fix = f"Bring it back. If it is gone for good, run `moorage forget-node {node}`."
+            fix = volume_locations.advise_on_absent(node)
             yield _warning("volumes", f"The node is gone, and has PVs: {count}.", fix, node)
     counts = Counter(one.node for one in orphans.find_unmoved(cluster))
     for node, count in sorted(counts.items()):

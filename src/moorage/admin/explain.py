@@ -87,7 +87,7 @@ async def _bound(cluster: ClusterState, claim: Claim, volume: PersistentVolume) 
     if not cluster.nodes.named(node):
         return Explanation(
             f"Its volume is on {node}, which is not in the cluster.",
-            f"Bring the node back. If it is gone for good, run `moorage forget-node {node}`.",
+            volume_locations.advise_on_absent(node),
         )
     if (named := cluster.pool(node, pool)) and not named.healthy:
         return Explanation(f"Its pool {pool} on {node} is unhealthy.", named.message)

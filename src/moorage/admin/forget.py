@@ -65,7 +65,8 @@ async def forget_pool(cluster: ClusterState, node: str, name: str) -> Plan:
             steps.append(PlanStep(f"Delete the pod {pod.key}, which uses it.", delete))
     if pool and pool.forget_token:
         acknowledge = functools.partial(_acknowledge_loss, cluster.kube, report, pool)
-        steps.append(PlanStep(f"Have {node} carry on with what pool {name} has now.", acknowledge))
+        text = f"Have {node} keep what pool {name} has now, or make it anew if it isn't there."
+        steps.append(PlanStep(text, acknowledge))
     return Plan(steps)
 
 

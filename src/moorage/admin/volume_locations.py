@@ -71,6 +71,13 @@ def require_not_moved(cluster: ClusterState, chosen: list[StorageObject]) -> Non
         )
 
 
+def advise_on_absent(node: str) -> str:
+    return (
+        "Bring the node back, or put its disks in another node. "
+        f"If the disks are gone for good, run `moorage forget-node {node}`."
+    )
+
+
 def describe(chosen: list[StorageObject]) -> str:
     """A few of the objects, by the names that their users know."""
 
