@@ -1,6 +1,6 @@
 """The one place where work on a volume takes its locks, always in this order:
 
-1. The volume's operation, for work that may outlast its request. Its caller has taken that.
+1. The volume's operation, for work that may outlast its request. `operations.py` takes this one.
 2. A turn in one of the pool's queues, for slow work.
 3. The volume's lock. A copy takes only its source's, as nothing else can use the new volume.
 4. The pool, as in use. Only the first pool is waited for.
