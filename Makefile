@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -p no:cacheprovider $(ARGS)
 
-.PHONY: setup demo check test test-quick test-packages test-storage test-clusters faults soak bench lint stubs
+.PHONY: setup demo check test test-quick test-packages test-storage test-clusters test-oldest faults soak bench lint stubs
 
 setup: .venv/.installed
 
@@ -37,6 +37,10 @@ test-storage: setup
 
 test-clusters: lint
 	$(PYTEST) tests/cluster
+
+# On the oldest Kubernetes that the chart accepts.
+test-oldest: setup test-packages
+	MOORAGE_KUBERNETES=1.30 $(PYTEST) tests/cluster
 
 faults: setup test-packages
 	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/faults/test_every_step.py

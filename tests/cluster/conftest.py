@@ -8,13 +8,16 @@ from moorage.sandbox.up import up
 from moorage.util.quantity import GiB
 from tests.support.admin import Admin
 from tests.support.cluster import Cluster, add_small_class
+from tests.support.sandboxes import KUBERNETES
 
 
 @pytest.fixture(scope="package")
 def sandbox(tmp_path_factory):
     """One cluster for all of these tests: three nodes, each with a pool of 2Gi."""
     directory = tmp_path_factory.mktemp("cluster") / "sandbox"
-    running = up(directory, Options(nodes=3, pool_size=2 * GiB, extender=True))
+    running = up(
+        directory, Options(nodes=3, pool_size=2 * GiB, extender=True, kubernetes=KUBERNETES)
+    )
     try:
         add_small_class(running)
         yield running

@@ -34,6 +34,7 @@ def test_help_lists_every_command():
         (["--pool-size", "4GB"], "--pool-size: '4GB' is not a size"),
         (["--pool-size", "4"], "--pool-size is 4 bytes. Choose from 16Mi to 8Ti."),
         (["--bare", "--extender"], "--extender needs Moorage"),
+        (["--kubernetes", "1.29"], "no Kubernetes '1.29'. Choose from 1.30.3, 1.31.4, "),
     ],
 )
 def test_bad_options(tmp_path, flags, reason):

@@ -10,6 +10,7 @@ from tests.sidecar.proxy import Proxy
 from tests.support.api import name_of
 from tests.support.cluster import DRIVER, Cluster
 from tests.support.programs import KUBECONFIG, Programs
+from tests.support.sandboxes import KUBERNETES
 
 
 def socket_of(driver):
@@ -20,7 +21,7 @@ def socket_of(driver):
 def sandbox(tmp_path_factory):
     """Two nodes with `moorage driver` on each, and no Moorage controller, agent or CRD."""
     directory = tmp_path_factory.mktemp("sidecar") / "sandbox"
-    running = up(directory, Options(pool_size=GiB, bare=True))
+    running = up(directory, Options(pool_size=GiB, bare=True, kubernetes=KUBERNETES))
     try:
         python = running.plan.python
         for node in running.nodes:

@@ -1,9 +1,14 @@
 import contextlib
+import os
 import tempfile
 from pathlib import Path
 
+from moorage.sandbox import versions
 from moorage.sandbox.cluster import down
 from moorage.sandbox.up import up
+
+# The version that the shared sandboxes run.
+KUBERNETES = versions.resolve(os.environ.get("MOORAGE_KUBERNETES", versions.NEWEST))
 
 
 @contextlib.contextmanager

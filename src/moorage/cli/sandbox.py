@@ -13,7 +13,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from moorage.sandbox import cluster, interrupts
+from moorage.sandbox import cluster, interrupts, versions
 from moorage.sandbox.cluster import Sandbox
 from moorage.sandbox.plan import MAX_NODES, Options
 from moorage.util.errors import Invalid
@@ -53,13 +53,17 @@ def up(
     extender: Annotated[
         bool, typer.Option("--extender", help="Add moorage-scheduler, which uses the extender.")
     ] = False,
+    kubernetes: Annotated[
+        str, typer.Option(metavar="VERSION", help=f"One of {', '.join(versions.VERSIONS)}.")
+    ] = versions.NEWEST,
 ) -> None:
     """Start a cluster, and return when volumes can be made."""
     try:
         size = parse_size(pool_size)
     except Invalid as error:
         raise Invalid(f"--pool-size: {error}") from None
-    options = Options(nodes=nodes, pool_size=size, bare=bare, extender=extender)
+    version = versions.resolve(kubernetes)
+    options = Options(nodes=nodes, pool_size=size, bare=bare, extender=extender, kubernetes=version)
     from moorage.sandbox.up import up  # the other commands work without the `sandbox` extra
 
     with interrupts.raised(), progress(Console(stderr=True)) as report:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 import moorage
+from moorage.sandbox import versions
 from moorage.util.errors import Invalid, OutOfRange
 from moorage.util.quantity import GiB, MiB, TiB, exact_size, human_size
 
@@ -24,6 +25,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     pool_size: int = 4 * GiB
     bare: bool = False
     extender: bool = False
+    kubernetes: str = versions.NEWEST
 
     def __post_init__(self) -> None:
         if not 1 <= self.nodes <= MAX_NODES:

@@ -43,7 +43,7 @@ def up(path: Path, options: Options, report: Report = lambda step: None) -> Sand
         python=Python.running(),
         cgroup_parents=cgroups.choose_parents(),
         system=str(debian.ensure(report)),
-        kubernetes=str(conda.ensure(report)),
+        kubernetes=str(conda.ensure(report, options.kubernetes)),
     )
     with directory.creating(plan):
         try:
@@ -114,7 +114,7 @@ def _render_chart(sandbox: Sandbox) -> str:
         *(sandbox.directory.bin / "helm", "template", "moorage"),
         _CHART_IN_A_WHEEL if _CHART_IN_A_WHEEL.exists() else _CHART_IN_A_CHECKOUT,
         f"--namespace={NAMESPACE}",
-        f"--kube-version={conda.KUBERNETES_VERSION}",
+        f"--kube-version={sandbox.plan.options.kubernetes}",
         "--set=snapshots.bind=true",
         *(f"--show-only=templates/{name}.yaml" for name in _TEMPLATES),
     )
