@@ -4,16 +4,19 @@ import contextlib
 import errno
 import os
 import stat
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.host import commands
 from moorage.host.files import opened
+from moorage.host.mount_table import MountTable
 
 _ALL = Path("/sys/class/block")
 _SYSFS_SECTOR = 512
 _CHANGE_COUNTERS = 6, 13  # in `stat`
 _NOTHING_FOUND, _SEVERAL_FOUND = 2, 8  # blkid's statuses
+_MAKING_NODES = threading.Lock()
 
 
 @dataclass(frozen=True, order=True)
@@ -41,6 +44,19 @@ class Device:
     @property
     def path(self) -> Path:
         return Path("/dev", self.name.replace("!", "/"))
+
+    def node(self) -> Path:
+        """Its `path`, which is made or corrected where the kernel doesn't keep /dev.
+
+        In kind and k3d that is a tmpfs, with the devices that there were when the node started.
+        """
+        path, number = self.path, self.attribute("dev")
+        if number and Device.at(path) != self and not _kernel_keeps(path):
+            with _MAKING_NODES:
+                if Device.at(path) != self:
+                    path.unlink(missing_ok=True)  # a partition's number may have passed to another
+                    os.mknod(path, stat.S_IFBLK | 0o600, os.makedev(*map(int, number.split(":"))))
+        return path
 
     @property
     def size(self) -> int:
@@ -125,3 +141,7 @@ def signature(device: Path) -> str | None:
     found = dict(line.partition("=")[::2] for line in output.splitlines())
     table = f"{found['PTTYPE']} partition table" if "PTTYPE" in found else None
     return found.get("TYPE") or table
+
+
+def _kernel_keeps(node: Path) -> bool:
+    return MountTable.read().containing(node.parent).fstype == "devtmpfs"

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from moorage.host.block import Device
 from moorage.host.files import opened
 from moorage.util.errors import Unavailable
 
@@ -22,7 +23,7 @@ SECTOR_BYTES = 4096
 
 _CONTROL = "/dev/loop-control"
 _CLR_FD, _SET_STATUS, _GET_STATUS, _CONFIGURE = 0x4C01, 0x4C04, 0x4C05, 0x4C0A
-_SET_CAPACITY, _CTL_ADD, _CTL_REMOVE = 0x4C07, 0x4C80, 0x4C81
+_SET_CAPACITY, _CTL_ADD, _CTL_REMOVE, _CTL_GET_FREE = 0x4C07, 0x4C80, 0x4C81, 0x4C82
 _READ_ONLY, _AUTOCLEAR, _DIRECT_IO = 1, 4, 16
 # struct loop_info64, less the fields that we leave zero: device, inode, rdevice, flags, name.
 _INFO = struct.Struct("=QQQ28xI64s112x")
@@ -50,7 +51,7 @@ def attach(backing: Path, *, read_only: bool = False) -> Path:
     with opened(backing, os.O_RDONLY if read_only else os.O_RDWR) as file:
         config = _CONFIG.pack(file, SECTOR_BYTES, _INFO.pack(0, 0, 0, flags, _TAG))
         for _ in range(_ATTACH_TRIES):
-            device = Path(f"/dev/loop{_control(_CTL_ADD, -1)}")
+            device = Device(f"loop{_control(_CTL_ADD, -1)}").node()
             try:
                 with opened(device, os.O_RDWR) as fd:
                     fcntl.ioctl(fd, _CONFIGURE, config)
@@ -61,6 +62,12 @@ def attach(backing: Path, *, read_only: bool = False) -> Path:
                     _remove(device)
                     raise
     raise Unavailable(f"Other programs took {_ATTACH_TRIES} new loop devices in a row.")
+
+
+def make_spare_node() -> None:
+    """Make sure that the device which `losetup --find` will choose has a node in /dev."""
+    with contextlib.suppress(Unavailable):
+        Device(f"loop{_control(_CTL_GET_FREE, 0)}").node()
 
 
 def forbid_discards(device: Path) -> None:
@@ -117,7 +124,7 @@ def attached() -> list[Loop]:
 
 def describe(device: Path) -> Loop | None:
     try:
-        with opened(device, os.O_RDONLY) as fd:
+        with opened(Device(device.name).node(), os.O_RDONLY) as fd:
             info = fcntl.ioctl(fd, _GET_STATUS, bytes(_INFO.size))
     except OSError as error:
         if error.errno in (errno.ENXIO, errno.ENOENT, errno.ENODEV):

@@ -145,7 +145,7 @@ class Lvm:
     def device(self, volume: str) -> Path | None:
         """The logical volume's device, or None unless it is active."""
         found = device_mapper.devices().get(self.mapped_name(volume))
-        return found.path if found else None
+        return found.node() if found else None
 
     def activate(self, volume: str) -> Path:
         if not self.device(volume):

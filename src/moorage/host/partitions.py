@@ -95,9 +95,12 @@ def write_table(fd: int, disk: Device, table: Table) -> None:
 
 
 def shown(disk: Device, number: int, partition: Partition) -> Device | None:
-    """The kernel's device for exactly this partition."""
+    """The kernel's device for exactly this partition, if it has one, with a node in /dev."""
     found = disk.partitions().get(number)
-    return found if found and (found.start, found.size) == partition[1:3] else None
+    if not found or (found.start, found.size) != partition[1:3]:
+        return None
+    found.node()
+    return found
 
 
 def show(disk: Device, number: int, partition: Partition) -> Device:

@@ -76,17 +76,12 @@ class Mounter:
             raise WrongState(f"Volume {self._volume.name} is not staged at {staging}.")
         read_only = read_only or access.read_only or bool(staged.attributes & READ_ONLY)
         attributes = access.options.attributes | (READ_ONLY if read_only else 0)
-        if self._already_mounted(target, attributes):
-            return
-        if access.exclusive:
-            self._require_no_mounts("given to a second pod under ReadWriteOncePod", besides=staged)
-        with self._undone_on_failure(target):
-            make_mount_point(target, file=self._block)
-            if self._block and read_only:
-                # A read-only mount doesn't stop writes to a device node. A read-only device does.
-                source = loop.ensure_attached(self._source, read_only=True)
-                loop.follow_growth(source)
-            mounts.bind(source, target, attributes)
+        if not self._already_mounted(target, attributes):
+            if access.exclusive:
+                self._require_no_mounts("given to a second pod under ReadWriteOncePod", staged)
+            self._bind(source, target, attributes)
+        if self._block:
+            loop.make_spare_node()  # kubelet now puts a loop device of its own on it
 
     def expand(self) -> None:
         """Let the volume's users see the size that its pool has given it."""
@@ -105,6 +100,16 @@ class Mounter:
         places = (path, self._staged_at(path))
         if not any(self._table.at(place) in self._mounts for place in places):
             raise NotFound(f"Volume {self._volume.name} is not mounted at {path}.")
+
+    def _bind(self, source: Path, target: Path, attributes: int) -> None:
+        assert self._source
+        with self._undone_on_failure(target):
+            make_mount_point(target, file=self._block)
+            if self._block and attributes & READ_ONLY:
+                # A read-only mount doesn't stop writes to a device node. A read-only device does.
+                source = loop.ensure_attached(self._source, read_only=True)
+                loop.follow_growth(source)
+            mounts.bind(source, target, attributes)
 
     def _mount_filesystem(
         self, device: Path, target: Path, filesystem: Filesystem, given: MountOptions
