@@ -28,6 +28,7 @@ _DEVICE_SETTINGS = (
 )
 # A mapped name is the group's, the volume's and perhaps a layer's, with their dashes doubled.
 _MAPPED_PART = re.compile(r"(?:--|[^-])+")
+_SLOW_TIMEOUT_SECONDS = 6 * 3600
 _ENVIRONMENT = {"DM_DISABLE_UDEV": "1", "LVM_SUPPRESS_FD_WARNINGS": "1"}
 
 
@@ -104,7 +105,10 @@ class Lvm:
         self.lock = threading.RLock()  # hold it to run several commands with none in between
         self._timeout = timeout
 
-    def run(self, command: str, *arguments: str | Path, also: Iterable[Device] = ()) -> str:
+    def run(
+        self, command: str, *arguments: str | Path, also: Iterable[Device] = (), slow: bool = False
+    ) -> str:
+        """`slow` is for a command whose time grows with a thin pool's size."""
         shown = [f"a|^{device.path}$|" for device in sorted({*self.devices, *also})]
         devices = f"devices {{ {_DEVICE_SETTINGS} global_filter={json.dumps([*shown, 'r|.*|'])} }}"
         settings = " ".join([*_SETTINGS, devices])
@@ -112,7 +116,7 @@ class Lvm:
             try:
                 return commands.run(
                     *("lvm", command, *arguments, "--config", settings),
-                    timeout=self._timeout,
+                    timeout=_SLOW_TIMEOUT_SECONDS if slow else self._timeout,
                     env=_ENVIRONMENT,
                     lane=f"volume group {self.group}",
                 )

@@ -76,7 +76,9 @@ class ThickBackend(LvmBackend):
         name = _SPARE + secrets.token_hex(8)
         with contextlib.ExitStack() as holding_lock:
             try:
-                self._create_temporary(name, more, *_UNWIPED, self._lvm.group)
+                self._create_temporary(
+                    name, more, *_UNWIPED, "--setactivationskip=y", self._lvm.group
+                )
                 direct_io.zero(self._lvm.activate(name), 0, more, watch)
                 holding_lock.enter_context(self._lvm.lock)  # or a new volume might take them
                 zeroed = self._extents(name)

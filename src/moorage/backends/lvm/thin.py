@@ -1,9 +1,12 @@
 """Volumes as thin logical volumes, in one thin pool that Moorage makes and extends."""
 
+import contextlib
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from moorage.backends.lvm.backend import LvmBackend, lv_name
+from moorage.host.commands import CommandFailed
 from moorage.host.direct_io import Watcher
 from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools.backend import Clone, Freeze, Missing, PoolUsage
@@ -24,11 +27,13 @@ class ThinBackend(LvmBackend):
         name = super().open(may_create=may_create)
         if may_create and not self._group.report().volume(_THIN_POOL):
             self._make_thin_pool()
-        pool = self._thin_pool(self._group.report())
+        self._thin_pool(self._group.report())
         # With a disk missing it can't be activated, and the pool must still open to say so.
-        if not pool.data_percent and not self._group.report().totals.vg_missing_pv_count:
-            self._lvm.run("lvchange", "--activate=y", self._lvm.path(_THIN_POOL))
-            self._group.forget_report()
+        if not self._group.report().totals.vg_missing_pv_count:
+            # Or the host's lvm would activate it at boot, with its own thin_check and dmeventd.
+            with contextlib.suppress(CommandFailed):  # it is set already
+                self._lvm.run("lvchange", "--setautoactivation=n", self._lvm.path(_THIN_POOL))
+            self._activate_thin_pool()
         return name
 
     def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
@@ -57,6 +62,18 @@ class ThinBackend(LvmBackend):
     def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         if size > self._size(volume):
             self._extend(volume, size)
+
+    def attach(self, volume: Volume) -> Path:
+        if not self._lvm.device(f"{_THIN_POOL}_tdata"):  # an admin has deactivated it
+            self._group.forget_report()
+            self._activate_thin_pool()
+        return super().attach(volume)
+
+    def _activate_thin_pool(self) -> None:
+        """lvm first runs thin_check, which reads all of the metadata: up to 15Gi."""
+        if not self._thin_pool(self._group.report()).data_percent:
+            self._lvm.run("lvchange", "--activate=y", self._lvm.path(_THIN_POOL), slow=True)
+            self._group.forget_report()
 
     def _thin_pool(self, group: GroupReport) -> LogicalVolume:
         pool, path = group.volume(_THIN_POOL), self._lvm.path(_THIN_POOL)
