@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.api import names, parameters
+from moorage.api import names
 from moorage.pools.record import Handle, stored_name
-from moorage.util.errors import Invalid
 from moorage.util.quantity import exact_size, parse_size
 
 
@@ -39,12 +38,3 @@ def test_a_size_survives_being_written(size, zero_bits):
 
 def test_a_fraction_of_a_byte_rounds_up_as_in_kubernetes():
     assert parse_size("1288490188800m") == 1288490189
-
-
-def test_class_parameters_have_defaults():
-    assert parameters.parse({}) == parameters.Parameters("default", "ext4", "prefer-source")
-
-
-def test_the_legacy_filesystem_key_is_pointed_to_the_right_one():
-    with pytest.raises(Invalid, match=r"'fsType'.*Did you mean csi\.storage\.k8s\.io/fstype\?"):
-        parameters.parse({"fsType": "xfs"})

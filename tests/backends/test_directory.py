@@ -78,7 +78,7 @@ def test_a_tree_is_restored_into_another_pool_as_it_was(start_driver, home):
             assert os.getxattr(path / "hard", "user.mark") == b"kept"
             assert (path / "soft").readlink() == home
             assert path.stat().st_mode & 0o7777 == 0o2770
-    with refused(Code.INVALID_ARGUMENT, "holds directories", "Use a class"):
+    with refused(Code.INVALID_ARGUMENT, "holds directories", "in a class whose pool"):
         driver.create(pool="images", source=snapshot)
 
 

@@ -47,6 +47,19 @@ def test_an_image_stays_allocated_through_mkfs_and_fstrim(driver, kind):
     assert not device.exists()
 
 
+def test_holes_that_a_discard_punches_before_linux_5_19_are_allocated_again(driver):
+    volume = driver.create(kind="block")
+    with volume.mounted() as device:
+        disks.write_durably(device, b"x" * 2 * MiB, "r+b")
+        driver.kill()
+        disks.run("fallocate", "--punch-hole", "--offset=1M", "--length=16M", image(driver, volume))
+        left = disks.allocated(image(driver, volume))
+        driver.start()
+        assert left < volume.size
+        until(lambda: disks.allocated(image(driver, volume)) >= volume.size)
+        assert device.read_bytes() == (b"x" * MiB).ljust(volume.size, b"\0")
+
+
 @pytest.mark.parametrize("damage", [bytes(MiB), b"\xff" * MiB], ids=["zeroed", "garbled"])
 def test_a_volume_that_looks_odd_is_never_formatted_again(driver, damage):
     volume = driver.create()

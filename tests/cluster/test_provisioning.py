@@ -257,7 +257,7 @@ def test_wrong_claims_are_told_the_field_and_the_fix(cluster):
             "btrfs, ext4, xfs",
         ),
         "mode": ({"accessModes": ["ReadWriteMany"]}, "accessModes", "Use ReadWriteOnce"),
-        "selector": ({"selector": {"matchLabels": {"a": "b"}}}, "Remove spec.selector"),
+        "selector": ({"selector": {"matchLabels": {"a": "b"}}}, "make it again without"),
         "huge": ({"size": "2Pi"}, "resources.requests.storage", "1Pi"),
         "large": ({"size": "3Gi"}, "has 2Gi free", "3Gi is needed"),
     }

@@ -100,7 +100,7 @@ def test_ext4_is_mended_or_its_claim_is_told_the_steps(cluster):
     command = re.search(r"run `(.*)`", steps)[1]
     cluster.sandbox.exec("node-1", "sh", "-c", f"{command} -y; [ $? = 1 ]")
     start(cluster, "app", IDLE)
-    assert cluster.sh("app", "cat '/data/lost+found/#12'") == "precious"
+    assert cluster.sh("app", "cat /data/lost+found/*") == "precious"
 
 
 def test_a_pod_leaves_a_volume_whose_record_is_damaged(cluster):

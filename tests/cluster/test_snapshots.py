@@ -91,11 +91,11 @@ def test_raw_volumes_restore_and_only_an_admin_can_change_the_mode(cluster):
     content = cluster.ready(cluster.snapshot("of-files", "source"))
 
     cluster.claim("small", "16Mi", volumeMode="Block", **from_snapshot("of-raw"))
-    cluster.event("small", "needs 32Mi", "Raise resources.requests.storage")
+    cluster.event("small", "needs 32Mi", "make it again with at least")
     cluster.claim("same", volumeMode="Block", **from_snapshot("of-raw"))
     cluster.claim("changed", volumeMode="Block", **from_snapshot("of-files"))
     cluster.pod("app", "same", "changed", node="node-1")
-    cluster.event("changed", "Set volumeMode to Filesystem", "allow-volume-mode-change")
+    cluster.event("changed", "with volumeMode Filesystem", "allow-volume-mode-change")
     allowed = {"annotations": {f"{PREFIX}allow-volume-mode-change": "true"}}
     cluster.patch("content", name_of(content), metadata=allowed)
     cluster.running("app")

@@ -9,8 +9,14 @@ from moorage.api import names
 from moorage.controller.placement.claim_group import build_group, target_of
 from moorage.controller.placement.extender import Extender
 from moorage.kube.admission import Admission, Need
+from moorage.kube.core import Node
+from moorage.kube.node_storage import NodeStorage
+from moorage.kube.snapshots import Content, Snapshot
+from moorage.kube.storage import Claim
 from moorage.util.quantity import MiB
 from tests.controller.builders import FREE, POPULATED, claim, plan, pod_spec, volume
+from tests.support.cluster import claim_spec, from_snapshot
+from tests.support.objects import make
 
 
 def nodes_for(*objects):
@@ -96,6 +102,36 @@ def test_an_immediate_prime_claim_goes_where_the_rest_of_the_pod_fits():
     group = build_group(planner.caches, None, [prime.key])
     group.target = target_of(planner.caches, group)
     assert set(planner.candidates(group, {})) == {"exact", "large"}
+
+
+@pytest.mark.parametrize(
+    ("asked", "taken", "unit", "allowed"),
+    [("500M", 477, 1, True), ("500M", 480, 4, True), ("500M", 480, 1, False), ("1Mi", 16, 1, True)],
+)
+def test_a_request_that_rounds_to_its_snapshots_size_is_enough(asked, taken, unit, allowed):
+    reference = {"volumeSnapshotRef": {"name": "backup", "uid": "uid-backup"}}
+    content = make(
+        Content,
+        "content",
+        {"labels": {names.NODE_LABEL: "source"}},
+        spec={"driver": names.DRIVER, "deletionPolicy": "Delete", "source": {}} | reference,
+        status={"snapshotHandle": "v1:default:it", "restoreSize": taken * MiB},
+    )
+    bound = {"readyToUse": True, "boundVolumeSnapshotContentName": "content"}
+    pool = dict.fromkeys(("totalBytes", "freeBytes", "maxVolumeBytes"), 0)
+    pool |= {"name": "default", "type": "lvm", "healthy": True, "unitBytes": unit * MiB}
+    known = content, make(Snapshot, "backup", spec={"source": {}}, status=bound)
+    known += make(Node, "source"), make(NodeStorage, "source", status={"pools": [pool]})
+    _, group = plan(
+        make(Claim, "a", spec=claim_spec(asked, "own", **from_snapshot("backup"))), *known
+    )
+    assert [need.size for need in group.needs.values()] == [taken * MiB] * allowed
+    assert all("needs 480Mi" in str(error) for _, error in group.refusals)
+
+
+def test_a_read_only_many_claim_needs_something_to_read():
+    _, group = plan(claim("a", accessModes=["ReadOnlyMany"]))
+    assert "would stay empty" in str(group.refusals[0][1])
 
 
 def test_the_extender_sums_a_pod_that_has_only_populated_claims():

@@ -58,7 +58,7 @@ def test_what_needs_a_person_is_refused_with_steps_that_work(driver, kind):
     command = re.search(r"run `(.*)`", problem)[1].split()
     assert subprocess.run([*command, "-y"], capture_output=True).returncode == 1
     with volume.mounted() as path:
-        assert (path / "lost+found/#12").read_text() == "precious"
+        assert [one.read_text() for one in (path / "lost+found").iterdir()] == ["precious"]
     until(lambda: not driver.pool(kind.name).volumes[0].problem)
 
 

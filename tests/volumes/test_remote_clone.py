@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from moorage.host.block import Device
 from moorage.util.quantity import MiB
 from tests.guest import plugin
 from tests.support import disks, trees
@@ -83,6 +84,27 @@ class Garbling(CopyingDriver):
     @property
     def command(self):
         return [sys.executable, "-c", self.SCRIPT, self.home]
+
+
+class Older(Garbling):
+    """Its requests name no features, as those of earlier releases don't."""
+
+    SCRIPT = """if True:
+        import runpy
+        from moorage.transfer import client
+        client.FEATURES = ()
+        runpy.run_module("tests.support.copying_driver", run_name="__main__")
+    """
+
+
+def test_small_sectors_are_kept_and_an_agent_that_would_lose_them_gets_no_copy(both, home):
+    source = both.create(4 * MiB, "block", parameters={"sectorSize": "512"})
+    with both.copy_from(both, source, 4 * MiB, "block", "no-reflinks").mounted() as device:
+        assert Device.at(device).sector == 512
+    with Older(home, [file_pool(home / "pool", size="16Mi", reserve="1Mi")]).running() as older:
+        source = older.create(4 * MiB, "block", parameters={"sectorSize": "512"})
+        with refused(Code.UNAVAILABLE, "sectorSize", "Upgrade it"):
+            older.copy_from(older, source, 4 * MiB, "block")
 
 
 def test_a_chunk_that_is_damaged_on_its_way_has_the_copy_made_again(home):

@@ -124,11 +124,26 @@ def test_an_unstaged_volume_is_not_published(driver):
 
 @pytest.mark.parametrize(
     ("made", "asked", "fix"),
-    [("ext4", "xfs", "Set fsType to ext4"), ("block", "ext4", "Set volumeMode to Block")],
+    [("ext4", "xfs", "with fsType ext4"), ("block", "ext4", "with volumeMode Block")],
 )
 def test_a_volume_is_never_staged_as_something_else(driver, made, asked, fix):
-    with refused(Code.INVALID_ARGUMENT, fix):
+    with refused(Code.FAILED_PRECONDITION, fix):
         driver.create(kind=made).stage(asked)
+
+
+def test_a_capability_that_a_volume_cannot_meet_has_the_code_that_csi_gives_each_call(driver):
+    volume, everywhere = driver.create(), {"mode": "MULTI_NODE_MULTI_WRITER"}
+    with refused(Code.FAILED_PRECONDITION, "lives on one node"):
+        volume.stage(**everywhere)
+    with refused(Code.FAILED_PRECONDITION, "lives on one node"):
+        volume.stage().publish(**everywhere)
+    with refused(Code.INVALID_ARGUMENT, "access type and a mode"):
+        volume.publish(mode="UNKNOWN")
+    raw = {"volume_id": volume.id, "volume_capability": capability("block")}
+    with refused(Code.INVALID_ARGUMENT, "made as Filesystem"):
+        driver.call("ControllerExpandVolume", capacity_range={"required_bytes": 64 * MiB}, **raw)
+    with refused(Code.INVALID_ARGUMENT, "made as Filesystem"):
+        driver.call("NodeExpandVolume", volume_path=str(volume.publish()), **raw)
 
 
 def test_stats_follow_what_is_written(driver):

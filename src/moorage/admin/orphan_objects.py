@@ -8,7 +8,7 @@ from moorage.api import names
 from moorage.kube import snapshots
 from moorage.kube.objects import Body
 from moorage.kube.selectors import node_affinity
-from moorage.kube.storage import StorageClass
+from moorage.kube.storage import StorageClass, writers_first
 from moorage.util.quantity import exact_size
 
 
@@ -34,7 +34,7 @@ def volume(
             "annotations": {names.PROVISIONED_BY: names.DRIVER},
         },
         "spec": {
-            "accessModes": list(access_modes),
+            "accessModes": writers_first(access_modes),
             "capacity": {"storage": exact_size(orphan.size_bytes)},
             "claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **claim},
             "csi": {**source, "volumeAttributes": attributes},

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from moorage.api.parameters import MIN_FILESYSTEM_BYTES
+from moorage.api.parameters import MIN_FILESYSTEM_BYTES, MIN_GROWN_BYTES
 from moorage.util.quantity import MiB, PiB, human_size, round_up
 
 MAX_VOLUME_BYTES = PiB
@@ -56,3 +56,10 @@ class PoolCapacity(msgspec.Struct, frozen=True):
         if self.devices:
             return f"has {len(self.devices)} free devices, the largest {human_size(self.largest)}"
         return f"has {human_size(self.free)} free"
+
+
+def most_rounded(size: int, filesystem: str | None, unit: int) -> int:
+    """The largest volume that a request gets in a pool of this unit, when it is made or grown."""
+    if filesystem:
+        size = max(size, MIN_FILESYSTEM_BYTES[filesystem], MIN_GROWN_BYTES[filesystem])
+    return round_up(size, max(unit, MiB))

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -35,7 +36,7 @@ class FileBackend(PoolDirectory):
         self._sharing = _Sharing()
         self._unreadable: list[str] = []
         self._whole: set[Volume] = set()
-        self._counted_at = time.monotonic()
+        self._counted_at = -math.inf
 
     def open(self, *, may_create: bool) -> str:
         name = super().open(may_create=may_create)
@@ -56,10 +57,13 @@ class FileBackend(PoolDirectory):
 
     def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
         self._identify()
-        # A reflink's blocks show in both files, as if a write to them needed no new space.
+        ready = [volume for volume in volumes if volume.state == "ready"]
         if stale := time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
             self._whole, self._counted_at = set(), time.monotonic()
-        ready = [volume for volume in volumes if volume.state == "ready"]
+            for volume in ready:
+                if not (self._sparse or volume.snapshot):
+                    self._fill_holes(volume)
+        # A reflink's blocks show in both files, as if a write to them needed no new space.
         images = frozenset((volume.name, volume.created) for volume in ready)
         if not self._reflinks or not any(volume.source for volume in ready):
             self._sharing = _Sharing()
@@ -108,15 +112,15 @@ class FileBackend(PoolDirectory):
         return image
 
     def attach(self, volume: Volume) -> Path:
-        device = loop.ensure_attached(self.contents(volume))
+        device = loop.ensure_attached(
+            self.contents(volume), volume.sector_size or loop.SECTOR_BYTES
+        )
         if block.size_of(device) < volume.size:
             loop.follow_growth(device)
         # Not before mkfs, since without discards it must write out every zero that it needs.
         if not self._sparse and (not volume.filesystem or volume.contents == "formatted"):
             loop.forbid_discards(device)
-            if self._blocks(volume.name) < volume.size:  # some versions of mkfs punch holes
-                with contextlib.suppress(OSError):  # they stay charged for
-                    files.extend_image(self._image(volume), volume.size, allocate_from=0)
+            self._fill_holes(volume)
         return device
 
     def attached(self, volume: Volume) -> Path | None:
@@ -136,9 +140,19 @@ class FileBackend(PoolDirectory):
             if error.errno == errno.EFBIG:
                 raise OutOfRange(
                     f"The filesystem at {self.spec.location} can't hold a file of "
-                    f"{human_size(volume.size)}. Ask for less, or put the pool on XFS."
+                    f"{human_size(volume.size)}. Put the pool on XFS, or make a smaller claim."
                 ) from None
             raise
+
+    def _fill_holes(self, volume: Volume) -> None:
+        """Allocate what has been punched out of an image, before another program takes the space.
+
+        Some versions of mkfs punch holes. Before Linux 5.19 a discard does too, whatever the loop
+        device's limit says.
+        """
+        if self._blocks(volume.name) < volume.size:
+            with contextlib.suppress(OSError):  # they stay charged for
+                files.allocate(self._image(volume), volume.size)
 
     def _image(self, volume: Volume) -> Path:
         return self._volumes / f"{volume.name}{_SUFFIX}"

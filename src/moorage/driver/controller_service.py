@@ -1,6 +1,6 @@
 """CSI's Controller service, for this node's volumes alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from google.protobuf.wrappers_pb2 import Int64Value
 
@@ -10,6 +10,7 @@ from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
 from moorage.driver.snapshot_service import SnapshotService
+from moorage.pools import sizing
 from moorage.pools.record import Handle, Volume
 from moorage.pools.sizing import CreateRequest
 from moorage.util.errors import Invalid, NoRoom, NotFound, OutOfRange
@@ -51,9 +52,8 @@ class ControllerService(SnapshotService):
         if request.mutable_parameters:
             raise Invalid(parameters.NO_ATTRIBUTES_CLASS)
         source_node = request.parameters.pop(SOURCE_NODE, "")
-        chosen = parameters.parse(request.parameters)
+        chosen, filesystem = _chosen(request.parameters, request.volume_capabilities)
         size, limit = requests.size_range(request.capacity_range)
-        filesystem = _filesystem(request.volume_capabilities, chosen)
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(map(self._is_here, requisite)):
             raise NoRoom(f"This driver makes volumes on {self._node}, which requisite leaves out.")
@@ -68,6 +68,9 @@ class ControllerService(SnapshotService):
                 request.parameters.get(parameters.CLAIM_NAME, ""),
             ),
             source=requests.source(given) if given else None,
+            sector_size=chosen.sector_size,
+            root_mode=chosen.root_mode,
+            mkfs_options=chosen.mkfs_options,
         )
         if not source_node:
             create = create_clone if wanted.source else create_empty
@@ -96,6 +99,9 @@ class ControllerService(SnapshotService):
         except OutOfRange as error:  # which would mean that freeing space could help
             raise Invalid(str(error)) from None
         handle = Handle.parse(request.volume_id)
+        if request.HasField("volume_capability"):
+            found = await self._volumes.inspect(handle, lambda pool: pool.existing(handle))
+            requests.check_volume_mode(request.volume_capability, found)
         volume = await expand(self._volumes, handle, wanted.required_bytes, limit)
         capacity = self._volumes.pools.holding(handle).pool.status.capacity
         return csi.ControllerExpandVolumeResponse(
@@ -113,7 +119,7 @@ class ControllerService(SnapshotService):
         handle = Handle.parse(request.volume_id)
         volume = await self._volumes.inspect(handle, lambda pool: pool.existing(handle))
         try:
-            parameters.parse(request.parameters)
+            parameters.parse(request.parameters, volume.filesystem)
             for capability in request.volume_capabilities:
                 requests.access(capability).check(volume)
         except Invalid as error:
@@ -134,15 +140,17 @@ class ControllerService(SnapshotService):
         )
 
     async def get_capacity(self, request: csi.GetCapacityRequest) -> csi.GetCapacityResponse:
-        chosen = parameters.parse(request.parameters)
+        parameters.parse(request.parameters)  # a wrong class is an error, not a lack of room
         nothing = csi.GetCapacityResponse(maximum_volume_size=Int64Value(value=0))
         if not self._is_here(request.accessible_topology):
             return nothing
         try:
-            filesystem = _filesystem(request.volume_capabilities, chosen)
-            capacity = (await self._volumes.pools.named(chosen.pool).measure()).capacity
+            chosen, filesystem = _chosen(request.parameters, request.volume_capabilities)
+            status = await self._volumes.pools.named(chosen.pool).measure()
+            sizing.require_sectors(chosen.sector_size, filesystem, chosen.pool, status)
         except (Invalid, NoRoom):
             return nothing
+        capacity = status.capacity
         # Room for less than the smallest filesystem would only draw pods that must be sent back.
         largest = capacity.largest if capacity.fits(1, filesystem) else 0
         return csi.GetCapacityResponse(
@@ -165,12 +173,13 @@ class ControllerService(SnapshotService):
         )
 
 
-def _filesystem(
-    capabilities: Iterable[csi.VolumeCapability], chosen: parameters.Parameters
-) -> str | None:
-    """The one filesystem that all the capabilities ask for, or None for raw block."""
-    accesses = map(requests.access, capabilities)
-    wanted = {None if one.block else one.filesystem or chosen.filesystem for one in accesses}
-    if len(wanted) > 1:
+def _chosen(
+    given: Mapping[str, str], capabilities: Iterable[csi.VolumeCapability]
+) -> tuple[parameters.Parameters, str | None]:
+    """The parameters, and the one filesystem that the capabilities ask for. None is raw block."""
+    accesses = list(map(requests.access, capabilities))
+    named, raw = {one.filesystem for one in accesses} - {None}, {one.block for one in accesses}
+    if len(named) > 1 or len(raw) > 1:
         raise Invalid("volume_capabilities must all be block, or all name the same filesystem.")
-    return wanted.pop() if wanted else chosen.filesystem
+    chosen = parameters.parse(given, *named)
+    return chosen, None if True in raw else chosen.filesystem

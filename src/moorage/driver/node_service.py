@@ -1,7 +1,8 @@
 """CSI's Node service: what kubelet calls."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from moorage.api import names
@@ -13,7 +14,7 @@ from moorage.pools.pool import Pool
 from moorage.pools.record import Handle
 from moorage.util.errors import Invalid, OutOfRange, WrongState
 from moorage.volumes.manager import VolumeManager
-from moorage.volumes.stage import Mounter
+from moorage.volumes.stage import Mounter, Unsupported
 from moorage.volumes.unstage import Unmounts
 
 _Rpc = csi.NodeServiceCapability.RPC
@@ -43,18 +44,18 @@ class NodeService:
 
     async def node_stage_volume(self, request: csi.NodeStageVolumeRequest) -> None:
         require(volume_id=request.volume_id, staging_target_path=request.staging_target_path)
-        access = requests.access(request.volume_capability)
-        staging = self._mount_point("staging_target_path", request.staging_target_path)
-        await self._mount(request.volume_id, lambda mounter: mounter.stage(staging, access))
+        with _as_failed_precondition():
+            access = requests.access(request.volume_capability)
+            staging = self._mount_point("staging_target_path", request.staging_target_path)
+            await self._mount(request.volume_id, lambda mounter: mounter.stage(staging, access))
 
     async def node_publish_volume(self, request: csi.NodePublishVolumeRequest) -> None:
         require(volume_id=request.volume_id, target_path=request.target_path)
         if request.volume_context.get("csi.storage.k8s.io/ephemeral") == "true":
             raise Invalid(
                 "Moorage has no inline `csi` volumes, because the scheduler can't see their size. "
-                "Use an `ephemeral` volume with a volumeClaimTemplate."
+                "Make the pod again with an `ephemeral` volume, which has a volumeClaimTemplate."
             )
-        access = requests.access(request.volume_capability)
         target = self._mount_point("target_path", request.target_path)
 
         def publish(mounter: Mounter) -> None:
@@ -63,7 +64,9 @@ class NodeService:
             staging = self._mount_point("staging_target_path", request.staging_target_path)
             mounter.publish(staging, target, access, read_only=request.readonly)
 
-        await self._mount(request.volume_id, publish)
+        with _as_failed_precondition():
+            access = requests.access(request.volume_capability)
+            await self._mount(request.volume_id, publish)
 
     async def node_unpublish_volume(self, request: csi.NodeUnpublishVolumeRequest) -> None:
         require(volume_id=request.volume_id, target_path=request.target_path)
@@ -100,6 +103,7 @@ class NodeService:
 
         def expand(pool: Pool) -> int:
             volume = pool.existing(handle)
+            requests.check_volume_mode(request.volume_capability, volume)
             mounter = Mounter(pool, volume)
             mounter.require_mounted(Path(os.path.realpath(request.volume_path)))
             if request.capacity_range.required_bytes > volume.size:
@@ -126,6 +130,15 @@ class NodeService:
             if pool.spec.contains(path):
                 raise Invalid(f"{field} lies inside pool {pool.spec.name}: {text}.")
         return path
+
+
+@contextlib.contextmanager
+def _as_failed_precondition() -> Iterator[None]:
+    """CSI's code for "exceeds capabilities" in stage and publish. Other calls have their own."""
+    try:
+        yield
+    except Unsupported as error:
+        raise WrongState(str(error)) from None
 
 
 def _filesystem_usage(status: os.statvfs_result) -> list[csi.VolumeUsage]:

@@ -12,7 +12,7 @@ from moorage.pools.record import ClaimName, Handle, Volume, stored_name
 from moorage.pools.sizing import ContentSource
 from moorage.util.errors import Busy, Invalid, OutOfRange
 from moorage.util.quantity import GiB, human_size
-from moorage.volumes.stage import Access
+from moorage.volumes.stage import Access, Unsupported, check_mode
 
 DEFAULT_SIZE = GiB
 
@@ -25,6 +25,7 @@ _SUPPORTED_MODES = (
     _Mode.SINGLE_NODE_READER_ONLY,
     _Mode.SINGLE_NODE_SINGLE_WRITER,
     _Mode.SINGLE_NODE_MULTI_WRITER,
+    _Mode.MULTI_NODE_READER_ONLY,  # on every node that the volume's topology allows, which is one
 )
 
 
@@ -61,9 +62,11 @@ def access(capability: csi.VolumeCapability) -> Access:
     if kind is None or mode == _Mode.UNKNOWN:
         raise Invalid("The request needs a volume_capability with an access type and a mode.")
     if mode not in _SUPPORTED_MODES:
-        raise Invalid(parameters.ONE_NODE_ONLY)
+        raise Unsupported(parameters.ONE_NODE_ONLY)
     fstype = capability.mount.fs_type
-    options = mount_options.parse(capability.mount.mount_flags)
+    # Its filesystem is read-only too, because a container runtime may make a bind mount writable.
+    for_readers = ["ro"] if mode == _Mode.MULTI_NODE_READER_ONLY else []
+    options = mount_options.parse([*capability.mount.mount_flags, *for_readers])
     return Access(
         block=kind == "block",
         filesystem=parameters.check_filesystem(fstype) if fstype else None,
@@ -71,6 +74,12 @@ def access(capability: csi.VolumeCapability) -> Access:
         read_only=options.read_only or mode == _Mode.SINGLE_NODE_READER_ONLY,
         exclusive=mode == _Mode.SINGLE_NODE_SINGLE_WRITER,
     )
+
+
+def check_volume_mode(capability: csi.VolumeCapability, volume: Volume) -> None:
+    """Check the optional capability of a request to expand."""
+    if kind := capability.WhichOneof("access_type"):
+        check_mode(volume, block=kind == "block")
 
 
 def size_range(given: csi.CapacityRange) -> tuple[int, int | None]:

@@ -35,6 +35,12 @@ class Device:
         return None
 
     @classmethod
+    def holding(cls, path: Path) -> "Device | None":
+        """The device that a file's filesystem is on."""
+        number = path.stat().st_dev
+        return cls.numbered(f"{os.major(number)}:{os.minor(number)}")
+
+    @classmethod
     def numbered(cls, number: str) -> "Device | None":
         """The device whose number is `MAJOR:MINOR`."""
         with contextlib.suppress(OSError):
@@ -69,7 +75,7 @@ class Device:
 
     @property
     def sector(self) -> int:
-        return int(self.attribute("queue/logical_block_size") or _SYSFS_SECTOR)
+        return int((self.disk or self).attribute("queue/logical_block_size") or _SYSFS_SECTOR)
 
     @property
     def sectors_changed(self) -> int:

@@ -73,6 +73,13 @@ def make_image(path: Path, size: int, *, sparse: bool) -> None:
     sync_directory(path.parent)
 
 
+def allocate(path: Path, size: int) -> None:
+    """Fill the holes in an image up to this size. It changes no byte, and never the length."""
+    with opened(path, os.O_RDWR | os.O_NOFOLLOW) as fd:
+        syscalls.fallocate(fd, syscalls.KEEP_SIZE, 0, size)
+        os.fsync(fd)
+
+
 def extend_image(path: Path, size: int, *, allocate_from: int | None) -> None:
     """Lengthen an image, filling its holes from an offset on. A failure leaves its length.
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.host import btrfs_id, e2fsprogs
+from moorage.host import btrfs_id, e2fsprogs, mkfs_options
+from moorage.host.mkfs_options import Flags, Option
+from moorage.util.errors import Invalid
 from moorage.util.quantity import MiB
 
 _EXT4_RESIZE, _BTRFS_RESIZE = 0x40086610, 0x50009403
@@ -41,6 +43,7 @@ class Filesystem:
     min_grown_bytes: int = 0  # the kernel grows it to nothing less
     # They keep it mountable by Linux 5.14, and never discard, which would punch holes in an image.
     mkfs_options: tuple[MkfsOption, ...]
+    mkfs_flags: Flags  # those that a class may add
     grow: Callable[[int, int], None]  # through its open root directory, to so many bytes
     # Where the kernel grows it only for a process with CAP_SYS_RESOURCE, the other way.
     grow_unmounted: Callable[[Path], None] | None = None
@@ -56,6 +59,14 @@ class Filesystem:
     def grows_while_mounted(self) -> bool:
         held = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
         return not self.grow_unmounted or bool(int(held, 16) & _CAP_SYS_RESOURCE)
+
+    def parse_mkfs_options(self, text: str) -> list[Option]:
+        try:
+            return mkfs_options.parse(text, self.mkfs_flags)
+        except Invalid as error:
+            raise Invalid(
+                f"The class parameter mkfsOptions doesn't suit {self.name}. {error}"
+            ) from None
 
 
 def _grow_ext4(root: int, size: int) -> None:
@@ -82,8 +93,9 @@ _EXT4 = Filesystem(
     mkfs_options=(
         # No blocks are kept for root, or a pod that isn't root would get less than it asked for.
         MkfsOption(f"-q -F -m 0 -b 4096 -I 256 -O {_EXT4_FEATURES} -E nodiscard"),
-        MkfsOption("-E nodiscard,assume_storage_prezeroed=1", since=(1, 47), needs_zeros=True),
+        MkfsOption("-E assume_storage_prezeroed=1", since=(1, 47), needs_zeros=True),
     ),
+    mkfs_flags=mkfs_options.EXT4,
     grow=_grow_ext4,
     grow_unmounted=e2fsprogs.resize2fs,
     fsck=e2fsprogs.e2fsck,
@@ -102,6 +114,7 @@ _XFS = Filesystem(
         MkfsOption("-i exchange=0 -n parent=0", since=(6, 10)),
         MkfsOption("-m metadir=0", since=(6, 13)),
     ),
+    mkfs_flags=mkfs_options.XFS,
     grow=_grow_xfs,
     copy_mount_options=("nouuid",),
     # A freeze writes the new size in place. While only the log has it, a second growth and a
@@ -119,6 +132,7 @@ _BTRFS = Filesystem(
         MkfsOption(f"-q -f -K --csum crc32c --sectorsize {os.sysconf('SC_PAGE_SIZE')}"),
         MkfsOption("-O ^block-group-tree", since=(6, 3)),
     ),
+    mkfs_flags=mkfs_options.BTRFS,
     grow=_grow_btrfs,
     renew_id=btrfs_id.renew,
     frozen_by_lvm=False,

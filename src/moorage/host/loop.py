@@ -18,7 +18,7 @@ from moorage.host.block import Device
 from moorage.host.files import opened
 from moorage.util.errors import Unavailable
 
-# Fixed, because XFS changes the size that the kernel would choose once a file is reflinked.
+# Always given, because XFS changes the size that the kernel would choose once a file is reflinked.
 SECTOR_BYTES = 4096
 
 _CONTROL = "/dev/loop-control"
@@ -45,11 +45,11 @@ class Loop:
     closing: bool  # detached while something held it open; it goes at the last close
 
 
-def attach(backing: Path, *, read_only: bool = False) -> Path:
+def attach(backing: Path, sector: int = SECTOR_BYTES, *, read_only: bool = False) -> Path:
     """Put a file or a block device on a new direct-IO loop device."""
     flags = _DIRECT_IO | (_READ_ONLY if read_only else 0)
     with opened(backing, os.O_RDONLY if read_only else os.O_RDWR) as file:
-        config = _CONFIG.pack(file, SECTOR_BYTES, _INFO.pack(0, 0, 0, flags, _TAG))
+        config = _CONFIG.pack(file, sector, _INFO.pack(0, 0, 0, flags, _TAG))
         for _ in range(_ATTACH_TRIES):
             device = Device(f"loop{_control(_CTL_ADD, -1)}").node()
             try:
@@ -135,11 +135,11 @@ def describe(device: Path) -> Loop | None:
     return Loop(device, backing_device, inode, rdev, ours, closing=bool(flags & _AUTOCLEAR))
 
 
-def ensure_attached(backing: Path, *, read_only: bool = False) -> Path:
+def ensure_attached(backing: Path, sector: int, *, read_only: bool = False) -> Path:
     """Attach, or reuse our device: two on one image would each cache and corrupt it."""
     loop = find(backing)
     if loop is None:
-        return attach(backing, read_only=read_only)
+        return attach(backing, sector, read_only=read_only)
     if loop.closing:
         with opened(loop.path, os.O_RDONLY) as fd:
             if describe(loop.path) != loop:

@@ -4,24 +4,30 @@ import functools
 import re
 from pathlib import Path
 
-from moorage.host import commands, files
+from moorage.host import commands, files, mkfs_options
 from moorage.host.filesystems import FILESYSTEMS
 
 _TIMEOUT_SECONDS = 900
+_OWN_OPTION = re.compile(r"(-\S+)(?: ([^-]\S*))?")
 
 
-def arguments(fstype: str, release: tuple[int, int], *, zeroed: bool) -> list[str]:
-    return [
-        word
-        for option in FILESYSTEMS[fstype].mkfs_options
+def arguments(fstype: str, release: tuple[int, int], *, zeroed: bool, given: str = "") -> list[str]:
+    """Moorage's own options, joined with those `given` by a class."""
+    filesystem = FILESYSTEMS[fstype]
+    own = [
+        (flag, item)
+        for option in filesystem.mkfs_options
         if release >= option.since and (zeroed or not option.needs_zeros)
-        for word in option.words.split()
+        for flag, items in _OWN_OPTION.findall(option.words)
+        for item in items.split(",")
     ]
+    options = [*own, *filesystem.parse_mkfs_options(given)]
+    return mkfs_options.arguments(options, filesystem.mkfs_flags)
 
 
-def make_filesystem(device: Path, fstype: str, *, zeroed: bool) -> None:
+def make_filesystem(device: Path, fstype: str, *, zeroed: bool, given: str = "") -> None:
     """Overwrite the device. `zeroed` promises that all of it reads as zeros."""
-    options = arguments(fstype, version(fstype), zeroed=zeroed)
+    options = arguments(fstype, version(fstype), zeroed=zeroed, given=given)
     commands.run(f"mkfs.{fstype}", *options, device, timeout=_TIMEOUT_SECONDS)
     files.sync(device)
 

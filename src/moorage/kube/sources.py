@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from moorage.api.parameters import REMAKE_CLAIM
 from moorage.kube.snapshots import ALLOW_MODE_CHANGE, Content, Snapshot
 from moorage.kube.source_protection import CLONE_FINALIZER
 from moorage.kube.storage import Claim, PersistentVolume
@@ -30,12 +31,16 @@ class Source:
 def source_name(claim: Claim) -> str:
     assert claim.source
     if claim.source.namespace not in ("", claim.metadata.namespace):
-        raise Invalid("dataSourceRef names another namespace. Use a source in the claim's own.")
+        raise Invalid(f"dataSourceRef names another namespace. {REMAKE_CLAIM} in that namespace.")
     return claim.source.name
 
 
 def of_clone(
-    claim: Claim, origin: Claim | None, volume: PersistentVolume | None, driver: str
+    claim: Claim,
+    origin: Claim | None,
+    volume: PersistentVolume | None,
+    driver: str,
+    rounded: int = 0,
 ) -> Source:
     what = f"The source claim {source_name(claim)}"
     if origin is None:
@@ -47,8 +52,9 @@ def of_clone(
     if volume.spec.csi.driver != driver:
         raise Invalid(f"{what} is not a volume of {driver}, so it can't be cloned by it.")
     if origin.spec.volume_mode != claim.spec.volume_mode:
-        raise Invalid(f"{what} has another mode. Set volumeMode to {origin.spec.volume_mode}.")
-    _require_size(claim, origin.requested_bytes, what)
+        mode = origin.spec.volume_mode
+        raise Invalid(f"{what} has another mode. {REMAKE_CLAIM} with volumeMode {mode}.")
+    _require_size(claim, origin.requested_bytes, what, rounded)
     return Source(volume, volume.spec.csi.volume_handle, volume.spec.capacity.bytes)
 
 
@@ -57,6 +63,7 @@ def of_restore(
     snapshot: Snapshot | None,
     content: Content | None,
     driver: str,
+    rounded: int = 0,
     *,
     guard_mode: bool = True,
 ) -> Source:
@@ -72,21 +79,24 @@ def of_restore(
     if not content.bound_to(snapshot):
         raise Invalid(f"{what} names the content {content.name}, which belongs to another.")
     if content.spec.driver != driver:
-        raise Invalid(f"{what} was made by {content.spec.driver}. Use a class of that driver.")
+        raise Invalid(
+            f"{what} was made by {content.spec.driver}. {REMAKE_CLAIM} in a class of that driver."
+        )
     mode = content.spec.source_volume_mode
     allowed = not guard_mode or content.annotations.get(ALLOW_MODE_CHANGE) in _TRUE
     if mode not in ("", claim.spec.volume_mode) and not allowed:
         raise Invalid(
-            f"{what} is of a {mode} volume. Set volumeMode to {mode}, or have an admin annotate "
-            f"the content {content.name} with {ALLOW_MODE_CHANGE}=true."
+            f"{what} is of a {mode} volume. {REMAKE_CLAIM} with volumeMode {mode}, or have an "
+            f"admin annotate the content {content.name} with {ALLOW_MODE_CHANGE}=true."
         )
-    _require_size(claim, content.status.restore_size, what)
+    _require_size(claim, content.status.restore_size, what, rounded)
     return Source(content, content.status.snapshot_handle, content.status.restore_size)
 
 
-def _require_size(claim: Claim, least: int, what: str) -> None:
-    if claim.requested_bytes < least:
+def _require_size(claim: Claim, least: int, what: str, rounded: int) -> None:
+    """`rounded` is what the driver would make of the claim's request, where that is known."""
+    if max(claim.requested_bytes, rounded) < least:
         raise Invalid(
             f"{what} needs {exact_size(least)}, and the claim asks for "
-            f"{exact_size(claim.requested_bytes)}. Raise resources.requests.storage."
+            f"{exact_size(claim.requested_bytes)}. {REMAKE_CLAIM} with at least that much."
         )

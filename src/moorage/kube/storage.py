@@ -1,6 +1,6 @@
 """Claims, volumes, classes and capacity."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -246,3 +246,8 @@ class AttachmentSpec(Part, frozen=True):
 class Attachment(Object, frozen=True):
     api = Api("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
     spec: AttachmentSpec
+
+
+def writers_first(access_modes: Iterable[str]) -> list[str]:
+    """Access modes for a PV. Kubelet mounts by the first alone, so ReadOnlyMany goes last."""
+    return sorted(dict.fromkeys(access_modes), key=lambda mode: mode == "ReadOnlyMany")

@@ -13,7 +13,7 @@ from moorage.csi.peers import SOURCE_NODE
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.csi.proto import inventory_pb2
 from moorage.kube import admission, sources, storage
-from moorage.kube.admission import AdmittedGroup, volume_name
+from moorage.kube.admission import Admission, AdmittedGroup, volume_name
 from moorage.kube.client import ApiError
 from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
@@ -117,8 +117,10 @@ class Provisioner:
                 return _IN_PROGRESS_SECONDS
             raise
         for one in made:
+            body = one.describe(self._labels)
+            body["spec"]["accessModes"] = storage.writers_first(one.claim.spec.access_modes)
             with self._reporting(one.claim):
-                await one.post(one.describe(self._labels))
+                await one.post(body)
         return None
 
     async def _make(self, claim: Claim) -> "PendingVolume":
@@ -129,9 +131,10 @@ class Provisioner:
         if storage_class is None or storage_class.provisioner != context.driver.name:
             raise NotFound(f"There is no class {claim.class_name} of {context.driver.name}.")
         fstype = parameters.parse(storage_class.parameters).filesystem
-        new = PendingVolume(context, volume_name(claim.uid), claim, storage_class, fstype)
+        admitted = admission.of(claim)
+        new = PendingVolume(context, volume_name(claim.uid), claim, storage_class, fstype, admitted)
         request = await new.request(storage_class.parameters | new.metadata())
-        if (admitted := admission.of(claim)) and admitted.source:
+        if admitted and admitted.source:
             request.parameters[SOURCE_NODE] = admitted.source.node
         try:
             await new.create(request)
@@ -182,6 +185,7 @@ class PendingVolume:
     claim: Claim
     storage_class: StorageClass
     fstype: str
+    admitted: Admission | None = None
     volume: csi.Volume = field(default_factory=csi.Volume)  # empty until `create` returns
 
     def metadata(self) -> dict[str, str]:
@@ -214,6 +218,8 @@ class PendingVolume:
         if claim.source is None:
             return None
         key = claim.sibling(sources.source_name(claim))
+        # The controller has judged the size, since only it knows how the source's node rounds.
+        rounded = admitted.need.size if (admitted := self.admitted) else 0
         if claim.source.is_claim:
             origin = await kube.get(Claim, key)
             volume = (
@@ -221,12 +227,12 @@ class PendingVolume:
                 if origin
                 else None
             )
-            return sources.of_clone(claim, origin, volume, driver)
+            return sources.of_clone(claim, origin, volume, driver, rounded)
         snapshot = await kube.get(Snapshot, key)
         bound = snapshot.status.bound_volume_snapshot_content_name if snapshot else ""
         content = await kube.get(Content, Key("", bound))
         guard = self.context.profile.prevent_mode_conversion
-        return sources.of_restore(claim, snapshot, content, driver, guard_mode=guard)
+        return sources.of_restore(claim, snapshot, content, driver, rounded, guard_mode=guard)
 
     async def create(self, request: csi.CreateVolumeRequest) -> None:
         self.volume = (await self.context.driver.client.create_volume(request)).volume

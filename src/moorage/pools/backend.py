@@ -54,6 +54,7 @@ class PoolUsage:
     unit: int = MiB
     block_devices: bool = True  # False where volumes are directories
     devices: tuple[int, ...] | None = None  # the free ones, where a volume takes a whole device
+    sector_sizes: frozenset[int] = frozenset()  # of its disks, where volumes can have no other
     warnings: Sequence[str] = ()
     fault: str = ""  # why the pool takes nothing new, though its volumes may still be usable
     after_forgetting: str = ""  # if the fault is a lost disk, the step that follows `forget-pool`

@@ -307,6 +307,7 @@ class Pool:
                 block_devices=usage.block_devices,
                 devices=() if usage.devices and not free else usage.devices,
             ),
+            sector_sizes=usage.sector_sizes,
             volumes=volumes,
             identities={volume.name: self.backend.identity_of(volume) for volume in ready},
             without_data=without_data,

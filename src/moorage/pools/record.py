@@ -10,14 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.names import name_in
-from moorage.api.parameters import MIN_FILESYSTEM_BYTES, POOL_NAME
+from moorage.api.parameters import DEFAULT_ROOT_MODE, MIN_FILESYSTEM_BYTES, POOL_NAME, SectorSize
+from moorage.host.mkfs_options import MAX_OPTIONS_LENGTH
 from moorage.util.errors import NotFound, WrongState
 from moorage.util.quantity import MAX_BYTES, EiB, MiB
 
 FORMAT = 1
 # A record that lists features in `requires`. The first release refuses it, as it must.
 FORMAT_WITH_FEATURES = 2
-FEATURES = frozenset({"location"})
+FEATURES = frozenset({"location", "sector_size"})
 MAX_RECORD_BYTES = MiB
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,47}")
@@ -98,6 +99,10 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     owner: Owner | None = None
     size: _Bytes
     filesystem: str | None  # None is raw block
+    sector_size: SectorSize | None = None  # None is its pool's own
+    # These two are used once, when its filesystem is made.
+    root_mode: Annotated[int, msgspec.Meta(ge=0, le=0o7777)] = DEFAULT_ROOT_MODE
+    mkfs_options: Annotated[str, msgspec.Meta(max_length=MAX_OPTIONS_LENGTH)] = ""
     claim: ClaimName | None = None  # the one that its PV is bound to or reserved for, or last was
     released: bool = False  # its PV has left that claim
     created: _Nanoseconds  # since 1970
@@ -132,7 +137,9 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
 
     def stamped(self) -> "Volume":
         """The record to store, in the oldest format that is safe for it."""
-        requires = ("location",) if self.location else ()
+        # An older reader gives an image 4096-byte sectors, so only the other size needs saying.
+        used = {"location": self.location, "sector_size": self.sector_size == 512}
+        requires = tuple(feature for feature, value in used.items() if value)
         return replace(self, requires=requires, format=FORMAT_WITH_FEATURES if requires else FORMAT)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from moorage.api.capacity import PoolCapacity
-from moorage.host.filesystems import FILESYSTEMS
+from moorage.api.parameters import DEFAULT_ROOT_MODE, MIN_GROWN_BYTES, REMAKE_CLAIM, SectorSize
 from moorage.pools.record import ClaimName, Handle, Owner, Volume
 from moorage.pools.status import PoolStatus
 from moorage.util.errors import Conflict, Invalid, NoRoom, OutOfRange
@@ -33,6 +33,9 @@ class CreateRequest:
     source: ContentSource | None = None
     snapshot: bool = False
     owner: Owner | None = None
+    sector_size: SectorSize | None = None
+    root_mode: int = DEFAULT_ROOT_MODE
+    mkfs_options: str = ""
 
 
 def new_record(
@@ -45,8 +48,11 @@ def new_record(
     if not filesystem and not capacity.block_devices:
         raise Invalid(
             f"Pool {pool} holds directories, not devices. "
-            "Set volumeMode to Filesystem, or use a class with another pool."
+            f"{REMAKE_CLAIM} with volumeMode Filesystem, or in a class with another pool."
         )
+    sector_size = (origin and origin.sector_size) or request.sector_size
+    if not request.snapshot:
+        require_sectors(sector_size, filesystem, pool, status)
     if origin:  # its filesystem exists, so no minimum applies
         size = capacity.cost(_grown(origin, request.size, capacity), None)
     else:
@@ -59,6 +65,12 @@ def new_record(
         id=str(Handle(pool, request.name)),
         size=size,
         filesystem=filesystem,
+        sector_size=sector_size,
+        root_mode=request.root_mode,
+        # A copy that is still blank keeps its source's filesystem, which they may not suit.
+        mkfs_options=request.mkfs_options
+        if filesystem and filesystem == request.filesystem
+        else "",
         claim=request.claim,
         created=time.time_ns(),
         snapshot=request.snapshot,
@@ -66,6 +78,18 @@ def new_record(
         owner=request.owner,
         delivered=request.snapshot and not request.owner,
     )
+
+
+def require_sectors(
+    wanted: SectorSize | None, filesystem: str | None, pool: str, status: PoolStatus
+) -> None:
+    """Refuse a size that the pool's disks don't have. For a filesystem, smaller ones do as well."""
+    for size in sorted(status.sector_sizes):
+        if wanted and (size > wanted if filesystem else size != wanted):
+            raise NoRoom(
+                f"The volume needs a sectorSize of {wanted}, and pool {pool} has disks with "
+                f"{size}-byte sectors. A file pool can give either size."
+            )
 
 
 def require_room(volume: Volume, pool: str, status: PoolStatus) -> None:
@@ -111,6 +135,9 @@ def if_compatible(volume: Volume, request: CreateRequest) -> Volume:
     inherited = volume.source and volume.filesystem and request.filesystem
     if volume.filesystem != request.filesystem and not inherited:
         raise Conflict(f"{exists}, as {volume.filesystem or 'raw block'}.")
+    # An older Moorage may have dropped a size of 4096 from the record.
+    if not volume.source and (volume.sector_size == 512) != (request.sector_size == 512):
+        raise Conflict(f"{exists}, with another sector size.")
     if not request.size <= volume.size <= (request.limit or volume.size):
         raise Conflict(f"{exists}, with a size of {human_size(volume.size)}.")
     return volume
@@ -118,5 +145,5 @@ def if_compatible(volume: Volume, request: CreateRequest) -> Volume:
 
 def _grown(volume: Volume, wanted: int, capacity: PoolCapacity) -> int:
     if wanted > volume.size and volume.filesystem and capacity.block_devices:
-        wanted = max(wanted, FILESYSTEMS[volume.filesystem].min_grown_bytes)
+        wanted = max(wanted, MIN_GROWN_BYTES[volume.filesystem])
     return max(wanted, volume.charge)

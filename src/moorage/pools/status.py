@@ -25,6 +25,7 @@ class PoolStatus:
     total: int = 0
     reserve: int = 0
     capacity: PoolCapacity = field(default_factory=PoolCapacity)
+    sector_sizes: frozenset[int] = frozenset()  # of its disks, where volumes can have no other
     volumes: tuple[Volume, ...] = ()
     identities: Mapping[str, str] = field(default_factory=dict)  # of their storage, by their names
     without_data: frozenset[str] = frozenset()  # their names

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from moorage.csi.peers import Peer
-from moorage.pools.record import ClaimName, Resume, require_known
+from moorage.pools.record import FEATURES, ClaimName, Resume, require_known
 from moorage.transfer.stream import Data, Piece
 from moorage.transfer.tls import TlsIdentity
 from moorage.transfer.wire import FORMAT, End, Hello, Link, Offer, Request
@@ -49,7 +49,7 @@ class CopyClient:
                 plain.settimeout(_IDLE_TIMEOUT_SECONDS)
                 secured = self.identity.secure(plain, self.peer.certificate, as_server=False)
                 link.connection = stack.enter_context(secured)
-                link.send(Request(self.claim.namespace, self.claim.name, resume))
+                link.send(Request(self.claim.namespace, self.claim.name, resume, tuple(FEATURES)))
                 secured.settimeout(_OFFER_TIMEOUT_SECONDS if resume else _IDLE_TIMEOUT_SECONDS)
                 offer = link.expect(Offer)
                 secured.settimeout(_IDLE_TIMEOUT_SECONDS)

@@ -109,6 +109,10 @@ class CopyServer:
         link.connection.settimeout(_IDLE_TIMEOUT_SECONDS)
         if request.resume is None:
             offer = self._sources.describe(grant)
+            if offer.volume.sector_size == 512 and "sector_size" not in request.features:
+                raise Unavailable(
+                    f"The agent of {hello.node} can't keep the source's sectorSize. Upgrade it."
+                )
             await self._blocking(lambda: link.send(offer))
             return
         # A caller that asks again has lost its last connection, though we may not have noticed.

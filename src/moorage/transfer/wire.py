@@ -46,6 +46,7 @@ class Request(_Message, frozen=True):
     namespace: str
     claim: str
     resume: Resume | None  # None asks only what the source is
+    features: tuple[str, ...] = ()  # of records, that the caller knows. Older ones name none
 
 
 class Offer(_Message, frozen=True):

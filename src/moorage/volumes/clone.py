@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from moorage.api.parameters import REMAKE_CLAIM
 from moorage.host import block, files
 from moorage.host.filesystems import FILESYSTEMS
 from moorage.pools import sizing
@@ -40,7 +41,7 @@ def require_alike(source_pool: str, is_tree: bool, target: Pool) -> None:
         theirs, ours = kinds if is_tree else reversed(kinds)
         raise Invalid(
             f"The source is in {source_pool}, which holds {theirs}, and pool "
-            f"{target.spec.name} holds {ours}. Use a class whose pool holds {theirs}."
+            f"{target.spec.name} holds {ours}. {REMAKE_CLAIM} in a class whose pool holds {theirs}."
         )
 
 

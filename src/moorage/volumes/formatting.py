@@ -1,12 +1,17 @@
 """Readies a volume's filesystem for use. This is the only caller of mkfs."""
 
+import contextlib
 import logging
 import os
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from moorage.api.parameters import REMAKE_CLAIM, REMAKE_CLASS
 from moorage.host import block, direct_io, mkfs, mounts, syscalls
+from moorage.host.commands import CommandFailed
 from moorage.host.files import opened
 from moorage.host.filesystems import Filesystem
 from moorage.host.mount_options import READ_ONLY, MountOptions
@@ -18,13 +23,16 @@ from moorage.util.quantity import MiB, human_size
 
 log = logging.getLogger(__name__)
 
+_NO_OPTIONS = MountOptions()
+_RELEASE_SECONDS = 2
+
 
 def prepare(pool: Pool, volume: Volume, source: Path) -> None:
     """Mark a volume as delivered, and format or grow its filesystem if it needs that."""
     filesystem = pool.backend.filesystem_of(volume)
     # The record decides, never a probe: a damaged filesystem can look like none at all.
     if filesystem and volume.contents != "formatted":
-        _format(pool, volume, source, filesystem.name)
+        _format(pool, volume, source, filesystem)
         return
     if not volume.delivered:
         volume = pool.save(replace(volume, delivered=True))
@@ -35,6 +43,12 @@ def prepare(pool: Pool, volume: Volume, source: Path) -> None:
 def mount_options(volume: Volume, filesystem: Filesystem, given: MountOptions) -> MountOptions:
     more = filesystem.copy_mount_options if volume.source else ()
     return MountOptions(given.attributes, (*given.filesystem, *more))
+
+
+def tidy_after_fsck(filesystem: Filesystem, device: Path) -> None:
+    """Remove the lost+found that a full check makes, unless the check put something in it."""
+    with contextlib.suppress(MoorageError), _mounted_for_a_moment(device, filesystem) as root:
+        _remove_lost_and_found(root)
 
 
 def grow_mounted(pool: Pool, volume: Volume, device: Path) -> None:
@@ -67,7 +81,7 @@ def grow_mounted(pool: Pool, volume: Volume, device: Path) -> None:
     pool.save(replace(volume, outgrown=False))
 
 
-def _format(pool: Pool, volume: Volume, device: Path, filesystem: str) -> None:
+def _format(pool: Pool, volume: Volume, device: Path, filesystem: Filesystem) -> None:
     blank = volume.contents == "blank"
     if blank and not direct_io.is_blank(device, 0, MiB):  # where filesystems keep their signatures
         raise WrongState(
@@ -75,8 +89,20 @@ def _format(pool: Pool, volume: Volume, device: Path, filesystem: str) -> None:
             "It is left as it is. Copy the data off, or delete the claim."
         )
     volume = pool.save(replace(volume, contents="formatting", delivered=True, outgrown=False))
-    mkfs.make_filesystem(device, filesystem, zeroed=blank)
-    # Killed before this line, we format again; nothing was mounted, so nothing is lost.
+    try:
+        mkfs.make_filesystem(device, filesystem.name, zeroed=blank, given=volume.mkfs_options)
+        with _mounted_for_a_moment(device, filesystem) as root:
+            _remove_lost_and_found(root)
+            os.fchmod(root, volume.root_mode)
+            syscalls.libc("syncfs", root)
+    except (CommandFailed, mounts.Unmountable) as error:
+        if not volume.mkfs_options:
+            raise
+        raise WrongState(
+            f"Volume {volume.name} can't be formatted with the mkfsOptions "
+            f"{volume.mkfs_options!r}. {REMAKE_CLASS} {REMAKE_CLAIM}. The cause: {error}"
+        ) from None
+    # Killed before this line, we format again; no pod has seen it, so nothing is lost.
     pool.backend.attach(pool.save(replace(volume, contents="formatted")))
 
 
@@ -87,8 +113,8 @@ def _grew_unmounted(volume: Volume, device: Path, filesystem: Filesystem) -> boo
     """
     try:
         if filesystem.grows_while_mounted or not filesystem.grow_unmounted:
-            options = mount_options(volume, filesystem, MountOptions())
-            with mounts.privately(device, filesystem.name, options) as root:
+            options = mount_options(volume, filesystem, _NO_OPTIONS)
+            with _mounted_for_a_moment(device, filesystem, options) as root:
                 _grow(filesystem, root, device)
             return True
         if block.signature(device) != filesystem.name:  # fsck might try to mend it
@@ -98,7 +124,30 @@ def _grew_unmounted(volume: Volume, device: Path, filesystem: Filesystem) -> boo
         log.warning("The filesystem of volume %s stays at its size. %s", volume.name, error)
         return False
     filesystem.grow_unmounted(device)
+    tidy_after_fsck(filesystem, device)
     return True
+
+
+@contextlib.contextmanager
+def _mounted_for_a_moment(
+    device: Path, filesystem: Filesystem, options: MountOptions = _NO_OPTIONS
+) -> Iterator[int]:
+    """The root directory, in a mount that has ended before the next is made.
+
+    A program that another thread is starting holds our descriptors for an instant. A mount made
+    meanwhile would join this one's superblock, and its own options would be ignored.
+    """
+    with mounts.privately(device, filesystem.name, options) as root:
+        yield root
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    while block.is_held(device) and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def _remove_lost_and_found(root: int) -> None:
+    """Remove it if it is empty. initdb and others refuse a directory that holds anything."""
+    with contextlib.suppress(OSError):
+        os.rmdir("lost+found", dir_fd=root)
 
 
 def _grow(filesystem: Filesystem, root: int, device: Path) -> None:

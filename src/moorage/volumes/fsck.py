@@ -8,6 +8,7 @@ from moorage.host.filesystems import Filesystem
 from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import Invalid, WrongState
+from moorage.volumes import formatting
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ def preen(pool: Pool, volume: Volume, filesystem: Filesystem, device: Path) -> N
     try:
         if filesystem.fsck(device, False):
             log.warning("fsck has mended the filesystem of volume %s.", volume.name)
+            formatting.tidy_after_fsck(filesystem, device)
     except CommandFailed as error:
         if error.status is None:
             raise

@@ -16,6 +16,12 @@ from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
 from moorage.volumes import formatting, fsck, unstage
 from moorage.volumes.mount_points import STAGED_DEVICE, make_mount_point, remove_mount_point
 
+_REMAKE_PV = "Set its PV's reclaim policy to Retain, and make the PV and its claim again"
+
+
+class Unsupported(Invalid):
+    """The error for a capability that the volume can't meet. Its gRPC code depends on the call."""
+
 
 @dataclass(frozen=True)
 class Access:
@@ -28,15 +34,21 @@ class Access:
     exclusive: bool
 
     def check(self, volume: Volume) -> None:
-        if self.block != (volume.filesystem is None):
-            mode = "Filesystem" if volume.filesystem else "Block"
-            raise Invalid(f"Volume {volume.name} was made as {mode}. Set volumeMode to {mode}.")
+        check_mode(volume, block=self.block)
         # A copy keeps its source's filesystem, whichever its class names.
         if self.filesystem not in (None, volume.filesystem) and not volume.source:
-            raise Invalid(
+            raise Unsupported(
                 f"Volume {volume.name} holds {volume.filesystem}, not {self.filesystem}, and is "
-                f"never formatted again. Set fsType to {volume.filesystem}."
+                f"never formatted again. {_REMAKE_PV} with fsType {volume.filesystem}."
             )
+
+
+def check_mode(volume: Volume, *, block: bool) -> None:
+    if block != (volume.filesystem is None):
+        mode = "Filesystem" if volume.filesystem else "Block"
+        raise Unsupported(
+            f"Volume {volume.name} was made as {mode}. {_REMAKE_PV} with volumeMode {mode}."
+        )
 
 
 class Mounter:
@@ -52,9 +64,10 @@ class Mounter:
         target, options = self._staged_at(staging), access.options
         filesystem = self._pool.backend.filesystem_of(self._volume)
         if options.filesystem and not filesystem:
-            raise Invalid(
+            raise Unsupported(
                 f"Volume {self._volume.name} is a directory, so {options.filesystem[0]!r} can't "
-                "apply to it alone. Remove it from mountOptions, and set it on the pool's mount."
+                "apply to it alone. Remove it from the PV's mountOptions, and set it on the "
+                "pool's mount."
             )
         if self._already_mounted(target, options.attributes):
             return
@@ -107,7 +120,8 @@ class Mounter:
             make_mount_point(target, file=self._block)
             if self._block and attributes & READ_ONLY:
                 # A read-only mount doesn't stop writes to a device node. A read-only device does.
-                source = loop.ensure_attached(self._source, read_only=True)
+                sector = block.Device(self._source.name).sector
+                source = loop.ensure_attached(self._source, sector, read_only=True)
                 loop.follow_growth(source)
             mounts.bind(source, target, attributes)
 

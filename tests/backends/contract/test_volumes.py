@@ -58,7 +58,7 @@ def test_a_filesystem_volume_from_first_stage_to_deletion(driver):
         call()
     assert len(disks.mounts_under(volume.directory)) == 2
     writer, reader = volume.directory / "pod", volume.publish("reader", readonly=True)
-    assert [path.name for path in writer.iterdir()] in ([], ["lost+found"])
+    assert not any(writer.iterdir())
     (writer / "note").write_text("kept")
     assert (reader / "note").read_text() == "kept"
     with pytest.raises(OSError, match="Read-only"):

@@ -8,6 +8,7 @@ from pathlib import Path
 from moorage.backends.directory import quotas
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
 from moorage.host import files
+from moorage.host.block import Device
 from moorage.host.direct_io import Watcher
 from moorage.pools.backend import Clone, Freeze, PoolUsage, VolumeUsage
 from moorage.pools.record import Entry, Volume
@@ -51,14 +52,19 @@ class DirectoryBackend(PoolDirectory):
         self._require_present()
         allocated = self._quotas.allocated({self._top(one): one.charge for one in volumes})
         usage = self._usage(allocated)
-        return replace(usage, block_devices=False, warnings=self._warnings)
+        # btrfs has no device of that number, and takes direct IO of any size.
+        disk = Device.holding(self._path)
+        sectors = frozenset([disk.sector] if disk else ())
+        return replace(usage, block_devices=False, sector_sizes=sectors, warnings=self._warnings)
 
     def allocate(self, volume: Volume) -> None:
         top = self._save_new(volume, self._top(volume))
         self._quotas.make(top)
         top.chmod(0o700)
         (top / _TENANTS_PART).mkdir()
-        (top / _TENANTS_PART).chmod(0o755)  # as mkfs leaves a filesystem's root
+        if not volume.source:  # a copy gets its source's
+            (top / _TENANTS_PART).chmod(volume.root_mode)
+            files.sync_directory(top / _TENANTS_PART)
         self._limit(top, volume.size)
 
     def prepare_clone(self, source: Volume, volume: Volume) -> Clone | None:

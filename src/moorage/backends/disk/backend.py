@@ -95,6 +95,7 @@ class DiskBackend(Backend):
             available=sum(free),
             allocated=sum(volume.size for volume in volumes),
             devices=free,
+            sector_sizes=frozenset(disk.device.sector for disk in self._free()),
             warnings=[*self._warnings, *self._filter.notes],
             fault=self._fault(),
         )

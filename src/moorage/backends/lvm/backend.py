@@ -158,7 +158,7 @@ class LvmBackend(Backend):
 
     def _discard(self, name: str) -> None:
         with self._changing(), self._lvm.lock:
-            self._lvm.run("lvremove", "--yes", self._lvm.path(name))
+            self._lvm.run("lvremove", "--yes", self._lvm.path(name), slow=self.spec.thin)
             self._group.forget_report()
 
     def _discard_leftovers(self) -> None:
@@ -184,6 +184,7 @@ class LvmBackend(Backend):
         return replace(
             usage,
             unit=max(MiB, group.totals.vg_extent_size),
+            sector_sizes=frozenset(device.sector for device in self._lvm.devices),
             warnings=[*usage.warnings, *self._group.filter.notes],
             fault=fault or usage.fault,
             after_forgetting=self._group.after_forgetting(),

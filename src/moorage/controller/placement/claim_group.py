@@ -4,17 +4,18 @@ import contextlib
 from dataclasses import dataclass, field
 
 from moorage.api import names, parameters
-from moorage.api.capacity import MAX_VOLUME_BYTES
+from moorage.api.capacity import MAX_VOLUME_BYTES, most_rounded
+from moorage.api.parameters import REMAKE_CLAIM, REMAKE_CLASS
 from moorage.controller.caches import Caches
 from moorage.controller.placement.static_binding import MatchingVolumes, bound_on
 from moorage.kube import admission, sources
 from moorage.kube.admission import Need, RemoteSource
 from moorage.kube.core import Node, Pod
-from moorage.kube.objects import Key
+from moorage.kube.objects import Key, Object
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import NO_PROVISIONER, Claim, PersistentVolume, StorageClass
 from moorage.util.errors import Invalid, MoorageError, OutOfRange, WrongState
-from moorage.util.quantity import human_size
+from moorage.util.quantity import MiB, human_size
 
 MAX_CLAIMS_PER_POD = 64
 
@@ -236,18 +237,19 @@ def _pending(caches: Caches, claim: Claim, group_size: int) -> PendingClaim:
     try:
         chosen = parameters.parse(storage_class.parameters)
     except Invalid as error:
-        raise Invalid(f"Class {storage_class.name} is wrong. {error}") from None
+        raise Invalid(f"Class {storage_class.name} is wrong. {error} {REMAKE_CLASS}") from None
     _check(claim)
     for volume in filter(caches.is_own, caches.reserved_for(claim)):
         raise WrongState(
             f"No empty volume is made, because the PV {volume.name} is reserved for this claim. "
-            "If they don't bind, match their size, access modes and volume mode, or delete the PV."
+            "If they don't bind, make the claim again with the PV's size, access modes and volume "
+            "mode, or delete the PV."
         )
     if group_size > MAX_CLAIMS_PER_POD:
         raise OutOfRange(f"A pod may have {MAX_CLAIMS_PER_POD} new claims, not {group_size}.")
     if claim.source is None:
         return PendingClaim(claim, storage_class, _need(claim, chosen))
-    source = _source(caches, claim)
+    source = _source(caches, claim, chosen)
     label = source.holder.labels.get(names.NODE_LABEL)
     if label is None:
         raise WrongState(f"No node is known to have the data of {source.holder.name}.")
@@ -259,24 +261,41 @@ def _pending(caches: Caches, claim: Claim, group_size: int) -> PendingClaim:
 
 def _check(claim: Claim) -> None:
     admission.refuse_newer(claim)
-    if not set(claim.spec.access_modes) <= {"ReadWriteOnce", "ReadWriteOncePod"}:
+    if not set(claim.spec.access_modes) <= {"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany"}:
         raise Invalid(parameters.ONE_NODE_ONLY)
+    if set(claim.spec.access_modes) == {"ReadOnlyMany"} and not (claim.source or claim.prime_for):
+        raise Invalid(
+            "A ReadOnlyMany volume with no data source would stay empty for ever. "
+            f"{REMAKE_CLAIM} with a dataSource, or with ReadWriteOnce."
+        )
     if claim.spec.selector is not None:
         raise Invalid(parameters.NO_SELECTOR)
     if claim.spec.volume_attributes_class_name:
         raise Invalid(parameters.NO_ATTRIBUTES_CLASS)
     if claim.requested_bytes > MAX_VOLUME_BYTES:
-        raise OutOfRange(
-            f"Lower resources.requests.storage to {human_size(MAX_VOLUME_BYTES)} or less."
-        )
+        limit = human_size(MAX_VOLUME_BYTES)
+        raise OutOfRange(f"resources.requests.storage is past {limit}. {REMAKE_CLAIM} with less.")
 
 
-def _source(caches: Caches, claim: Claim) -> sources.Source:
+def _source(caches: Caches, claim: Claim, chosen: parameters.Parameters) -> sources.Source:
     key = claim.sibling(sources.source_name(claim))
     if claim.source and claim.source.is_claim:
         origin = caches.claims.get(key)
-        return sources.of_clone(claim, origin, caches.volume_of(origin), caches.driver)
+        volume = caches.volume_of(origin)
+        rounded = _rounded(caches, claim, chosen, volume)
+        return sources.of_clone(claim, origin, volume, caches.driver, rounded)
     snapshot = caches.snapshots.get(key)
     bound = snapshot.status.bound_volume_snapshot_content_name if snapshot else ""
     content = caches.contents.named(bound)
-    return sources.of_restore(claim, snapshot, content, caches.driver)
+    rounded = _rounded(caches, claim, chosen, content)
+    return sources.of_restore(claim, snapshot, content, caches.driver, rounded)
+
+
+def _rounded(
+    caches: Caches, claim: Claim, chosen: parameters.Parameters, holder: Object | None
+) -> int:
+    """The most that the claim's request could have been rounded to on its source's node."""
+    nodes = caches.nodes_by_label[holder.labels.get(names.NODE_LABEL)] if holder else ()
+    reports = filter(None, (caches.reports.named(node.name) for node in nodes))
+    unit = max((pool.unit_bytes for one in reports for pool in one.status.pools), default=MiB)
+    return most_rounded(claim.requested_bytes, None if claim.block else chosen.filesystem, unit)
