@@ -129,7 +129,7 @@ def test_a_directory_pool_refuses_what_only_a_device_can_do(driver):
         driver.create(kind="block")
     volume = driver.create(MiB, "xfs")
     assert volume.size == MiB
-    with refused(Code.INVALID_ARGUMENT, "'discard'", "mountOptions"):
+    with refused(Code.FAILED_PRECONDITION, "'discard'", "mountOptions"):
         volume.stage(options=["discard"])
     path = volume.stage(options=["noexec"]).publish()
     assert "noexec" in findmnt("VFS-OPTIONS", path).split(",")
