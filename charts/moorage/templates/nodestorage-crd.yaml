@@ -122,6 +122,13 @@ spec:
                       forgetToken:
                         description: Set while `moorage forget-pool` has something to give up.
                         type: string
+                      omitted:
+                        description: How many entries these lists lack, if the report was too long.
+                        type: object
+                        properties:
+                          orphans: {type: integer}
+                          withoutData: {type: integer}
+                          retained: {type: integer}
                       orphans:
                         description: The volumes and snapshots that no PV or content names.
                         type: array

@@ -15,6 +15,8 @@ PROPOSAL = "moorage.dev/proposal"
 NUDGE = "moorage.dev/nudge"
 # On a NodeStorage, followed by a pool's name: the admin's word to give up what that is missing.
 FORGET_PREFIX = "forget.moorage.dev/"
+# On a NodeStorage that is too long to list every orphan: the NAMESPACE/CLAIM/NAME to start at.
+ORPHANS_FROM = "moorage.dev/orphans-from"
 # Among a PV's volumeAttributes: the identity of the pool, or the disk, that holds its volume.
 STORAGE_ID = "storageId"
 

@@ -28,6 +28,14 @@ class Finding(Part, frozen=True):
     minor: bool = False  # volumes can still be made and used
 
 
+class Omitted(Part, frozen=True):
+    """The numbers of entries that a pool's lists leave out, to keep the report within its limit."""
+
+    orphans: int = 0
+    without_data: int = 0
+    retained: int = 0
+
+
 class PoolReport(Part, frozen=True):
     name: str
     type: str
@@ -47,6 +55,7 @@ class PoolReport(Part, frozen=True):
     retained: dict[str, str] = {}  # when each volume that has a Retain PV was made, by its name
     former_names: tuple[str, ...] = ()  # the other pools' names in its volumes' handles
     forget_token: str = ""
+    omitted: Omitted | None = None
 
     @property
     def room(self) -> PoolCapacity:

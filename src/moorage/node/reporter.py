@@ -27,6 +27,7 @@ from moorage.kube.storage import PersistentVolume
 from moorage.kube.timestamps import timestamp
 from moorage.node.context import Context
 from moorage.node.inventory import Inventory
+from moorage.node.report_limit import within_limit
 from moorage.util.errors import Invalid
 from moorage.util.quantity import human_size
 
@@ -156,8 +157,10 @@ class Reporter:
         retained = {volume.spec.csi.volume_handle for volume in filter(_is_retained, volumes)}
         status = describe(self._inventory.report, self._named(), findings, retained)
         status = msgspec.structs.replace(status, copies=self._copies, namespace=kube.namespace)
-        self._warn(node, status)
         existing = self._reports.named(name)
+        orphans_from = existing.annotations.get(names.ORPHANS_FROM, "") if existing else ""
+        status = within_limit(status, name, orphans_from)
+        self._warn(node, status)
         if existing:
             await self._forget_pools(existing, status)
         if existing is None:
