@@ -8,11 +8,12 @@ import re
 import socket
 import ssl
 
-from moorage.host import commands
+from moorage.host import commands, syscalls
 from moorage.util.errors import WrongState
 
 # OpenSSL's X509_V_FLAG_NO_CHECK_TIME. A pinned certificate has no use for dates, and clocks differ.
 _IGNORE_DATES = 0x200000
+_MFD_CLOEXEC = 1
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*-----END CERTIFICATE-----\n", re.DOTALL)
 
 
@@ -26,7 +27,8 @@ class TlsIdentity:
         assert found, "openssl printed no certificate"
         self.certificate = found[0]
         # `ssl` loads a key only from a file, and this one is on no disk.
-        self._file = os.memfd_create("moorage-key")
+        # Not `os.memfd_create`, which conda's Python lacks.
+        self._file = syscalls.libc("memfd_create", b"moorage-key", _MFD_CLOEXEC)
         os.write(self._file, both.encode())
 
     def secure(
