@@ -3,12 +3,16 @@
 import asyncio
 import contextlib
 
-from moorage.kube.client import ApiError, Kube, Selector
+import yaml
+
+from moorage.kube.client import EVERYTHING, ApiError, Kube, Selector
+from moorage.kube.core import Node
 from moorage.kube.election import Election, LeaseTiming
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Key
 from moorage.kube.snapshots import SnapshotClass
 from tests.support import gauges
+from tests.support.admin import Admin
 from tests.support.api import labels
 from tests.support.cluster import NODE_LABEL, node_of
 from tests.support.programs import KUBECONFIG, Programs
@@ -38,17 +42,17 @@ class Interruptible(Kube):
         self.connected = asyncio.Event()
         self.connected.set()
 
-    async def list(self, kind, selector):
+    async def _list(self, *arguments):
         self.lists += 1
-        return await super().list(kind, selector)
+        return await super()._list(*arguments)
 
     async def watch(self, kind, selector, version, seconds):
+        self.ended = True
         await self.connected.wait()
         version, self.too_old = "1" if self.too_old else version, False
         self.ended = False
         async for change in super().watch(kind, selector, version, seconds=1):
             yield change
-        self.ended = True
 
 
 def test_an_informer_resumes_where_it_was_and_relists_when_that_is_too_old(cluster):
@@ -92,6 +96,35 @@ def test_an_informer_resumes_where_it_was_and_relists_when_that_is_too_old(clust
         ]
 
     asyncio.run(story())
+
+
+def test_a_later_list_succeeds_even_from_a_version_that_etcd_has_not_reached(cluster):
+    async def story():
+        kube = Kube(cluster.sandbox.kubeconfig)
+        nodes, version = await kube.list(Node)
+        newest = int(await kube.newest_version(Node))
+        assert newest >= int(version)
+        names = [one.name for one in nodes]
+        for asked in (version, str(newest + 10**9)):
+            found, listed = await kube.relist(Node, EVERYTHING, asked, len(nodes))
+            assert [one.name for one in found] == names
+            assert int(version) <= int(listed) < newest + 10**9
+        await kube.close()
+
+    asyncio.run(story())
+
+
+def test_a_command_has_only_the_rights_of_the_user_that_it_impersonates(
+    cluster, tmp_path, monkeypatch
+):
+    config = yaml.safe_load(cluster.sandbox.kubeconfig.read_text())
+    config["users"][0]["user"]["as"] = "viewer"
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    monkeypatch.setenv("PATH", str(cluster.sandbox.directory.bin))
+    assert 'User "viewer" cannot list' in Admin(tmp_path / "config").fails("status")
+    config["users"][0]["user"]["as-groups"] = ["system:masters"]
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    assert "node-1" in Admin(tmp_path / "config")("status")
 
 
 class Partitionable(Kube):

@@ -24,23 +24,10 @@ from moorage.kube.storage import Claim
 from moorage.util.aio import KeyedRateLimiter, forever, run_together
 from moorage.util.quantity import MAX_BYTES, PiB, bytes_in, exact_size, parse_size
 from moorage.util.text import MAX_MESSAGE, shorten
-from tests.kube.test_http import CLOSE, talk
+from tests.kube.test_http import CLOSE, node, page, reply, talk
 from tests.kube.test_queue import drive
 from tests.support import odd
 from tests.support.objects import make
-
-
-def reply(body, status=200):
-    body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body)
-
-
-def node(name):
-    return {"metadata": {"name": name, "uid": name, "resourceVersion": "1"}}
-
-
-def page(*names):
-    return {"metadata": {"resourceVersion": "1"}, "items": list(map(node, names))}
 
 
 @pytest.mark.parametrize(

@@ -2,21 +2,38 @@
 
 import asyncio
 import contextlib
+import json
 
 import pytest
-from lightkube import KubeConfig
 
-from moorage.kube import http
+from moorage.kube import credentials, http
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.core import Node
+from moorage.kube.kubeconfig import Cluster, Context, User
 from moorage.kube.objects import Key
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CLOSE = None
 
 
-def talk(replies, story, user=()):
-    """Returns each request's head, with the number of the connection that it came on."""
+def reply(body, status=200, headers=b""):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return b"HTTP/1.1 %d X\r\n%sContent-Length: %d\r\n\r\n%s" % (status, headers, len(body), body)
+
+
+def node(name):
+    return {"metadata": {"name": name, "uid": name, "resourceVersion": "1"}}
+
+
+def page(*names, version="1", **metadata):
+    return {"metadata": {"resourceVersion": version, **metadata}, "items": list(map(node, names))}
+
+
+def talk(replies, story, user=(), throttle=None):
+    """Returns each request's head, with the number of the connection that it came on.
+
+    A reply is its bytes, or a coroutine function that is given the connection and returns them.
+    """
     replies, requests, connections = list(replies), [], []
 
     async def serve(reader, writer):
@@ -25,24 +42,15 @@ def talk(replies, story, user=()):
         with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
             while replies and replies[0] is not CLOSE:
                 requests.append((number, (await reader.readuntil(b"\r\n\r\n")).decode()))
-                writer.write(replies.pop(0))
+                reply = replies.pop(0)
+                writer.write(await reply(reader, writer) if callable(reply) else reply)
                 await writer.drain()
             del replies[:1]
 
     async def main():
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/prefix"
-            # There is no TLS here, and loading the system's authorities would be most of a test.
-            cluster = {"server": url, "insecure-skip-tls-verify": True}
-            config = {
-                "clusters": [{"name": "it", "cluster": cluster}],
-                "users": [{"name": "it", "user": dict(user)}],
-                "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-                "current-context": "it",
-            }
-            loaded = KubeConfig.from_dict(config)
-            loaded.users["it"].token_file = dict(user).get("tokenFile")
-            kube = Kube(loaded)
+            kube = Kube(Context(Cluster(url), User(**dict(user)), "default"), throttle=throttle)
             await asyncio.wait_for(story(kube), 30)
             await kube.close()
 
@@ -93,9 +101,24 @@ def test_a_rotated_token_is_read_again_when_the_old_one_is_refused(tmp_path):
         with pytest.raises(ApiError, match="no"):
             await kube.read("/")
 
-    requests = talk([OK, refusal, OK, OK, refusal, refusal], story, {"tokenFile": str(token)})
+    requests = talk([OK, refusal, OK, OK, refusal, refusal], story, {"token_file": str(token)})
     used = [head.partition("Bearer ")[2][:3] for _, head in requests]
     assert used == ["old", "old", "new", "new", "new", "new"]
+
+
+def test_a_rotated_token_is_read_before_it_is_refused_and_a_lost_one_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "_TOKEN_FILE_SECONDS", 0)
+    token = tmp_path / "token"
+
+    async def story(kube):
+        for text in ("old", "new", ""):
+            token.write_text(f"{text}\n")
+            await kube.read("/")
+        token.unlink()
+        await kube.read("/")
+
+    requests = talk([OK] * 4, story, {"token_file": str(token)})
+    assert [head.partition("Bearer ")[2][:3] for _, head in requests] == ["old", *["new"] * 3]
 
 
 def test_a_name_stays_inside_the_path():

@@ -1,9 +1,11 @@
 """A plain client for tests, so that the product's own is not its own witness."""
 
-import httpx2 as httpx
-from lightkube import KubeConfig
-from lightkube.config.client_adapter import ConnectionParams
+from pathlib import Path
 
+import httpx2 as httpx
+
+from moorage.kube.credentials import tls_context
+from moorage.kube.kubeconfig import merge
 from tests.support.waiting import until
 
 CORE, STORAGE, SNAPSHOT = "v1", "storage.k8s.io/v1", "snapshot.storage.k8s.io/v1"
@@ -54,9 +56,15 @@ def finalizers(found):
 class Api:
     def __init__(self, kubeconfig, namespace="default"):
         self.namespace = namespace
-        settings = ConnectionParams().httpx_params(KubeConfig.from_file(kubeconfig).get())
-        wanted = {key: settings[key] for key in ("base_url", "verify", "auth")}
-        self.http = httpx.Client(**wanted, timeout=60, trust_env=False)
+        context = merge([Path(kubeconfig)]).context()
+        token = context.user.token
+        self.http = httpx.Client(
+            base_url=context.cluster.server,
+            verify=tls_context(context.cluster, context.user),
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=60,
+            trust_env=False,
+        )
 
     def get(self, kind, name, namespace=None):
         reply = self.http.get(self._path(kind, name, namespace))

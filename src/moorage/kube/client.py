@@ -1,6 +1,7 @@
 """The Kubernetes API, as typed objects."""
 
 import asyncio
+import builtins
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -8,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from lightkube import KubeConfig
 
 from moorage.kube import decoding, http
-from moorage.kube.http import Response, TooLarge
+from moorage.kube.http import Request, Response, TooLarge
+from moorage.kube.kubeconfig import Context, default_files, merge, service_account
 from moorage.kube.objects import Body, Key, Object, Part
-from moorage.kube.session import TIMEOUT_SECONDS, Session
+from moorage.kube.session import Session
 from moorage.util.aio import KeyedRateLimiter, Throttle
 from moorage.util.errors import MoorageError
 from moorage.util.text import shorten
@@ -30,6 +31,11 @@ MAX_PATCH_BURST, MAX_PATCHES_A_SECOND = 60, 1
 _UNLIMITED_KINDS = ("Lease", "NodeStorage", "CSIStorageCapacity")
 _PAGE = 500
 _MAX_THROTTLED_TRIES = 5
+# For a list or a watch to start. A busy API server queues it, and by default gives up after 60 s.
+_LIST_SECONDS = 120
+_MAX_RETRY_AFTER_SECONDS = 60
+# A late renewal costs the leader its lease, so these requests wait behind no others.
+_LEASES = "/apis/coordination.k8s.io/"
 
 
 class StatusCause(Part, frozen=True):
@@ -43,11 +49,16 @@ class ApiError(MoorageError):
     def __init__(self, code: int, message: str, causes: tuple[StatusCause, ...] = ()) -> None:
         super().__init__(shorten(message))
         self.code, self.causes = code, causes
+        self.retry_after = 0  # the seconds that the server asked us to wait
 
     @property
     def outdated(self) -> bool:
         """Whether the object changed or was deleted since it was read."""
         return self.code in (404, 409)
+
+
+class Unreachable(ApiError):
+    """A request whose connection failed, or stayed silent."""
 
 
 class _AnswerTooLarge(ApiError):
@@ -91,12 +102,13 @@ class _Change(msgspec.Struct):
 class Kube:
     def __init__(
         self,
-        kubeconfig: Path | KubeConfig | None,
+        kubeconfig: Path | Context | None,
         namespace: str | None = None,
         throttle: Throttle | None = None,
     ) -> None:
-        self._session, self._throttle = Session(kubeconfig), throttle
-        self.namespace = namespace or self._session.namespace
+        context = kubeconfig if isinstance(kubeconfig, Context) else _context(kubeconfig)
+        self._session, self._throttle = Session(context), throttle
+        self.namespace = namespace or context.namespace
         self._patches = KeyedRateLimiter(MAX_PATCHES_A_SECOND, MAX_PATCH_BURST)
 
     async def close(self) -> None:
@@ -104,13 +116,13 @@ class Kube:
 
     async def read(self, path: str) -> bytes:
         """The body at a path that is not an object's, such as a kubelet's statistics."""
-        return await self._request("GET", path)
+        return await self._request(Request("GET", path))
 
     async def get(self, kind: type[Kind], key: Key) -> Kind | None:
         if not key.name:  # the path would be that of the whole list
             return None
         try:
-            return _decode(kind, await self._request("GET", _path(kind, *key)))
+            return _decode(kind, await self._request(Request("GET", _path(kind, *key))))
         except ApiError as error:
             if error.code == 404:
                 return None
@@ -119,22 +131,52 @@ class Kube:
     async def list(
         self, kind: type[Kind], selector: Selector = EVERYTHING
     ) -> tuple[list[Kind], str]:
-        """The objects, and the version to watch from."""
+        """The objects as they are now, by a consistent read, and the version to watch from."""
+        return await self._list(kind, selector, {"limit": str(_PAGE)})
+
+    async def relist(
+        self, kind: type[Kind], selector: Selector, version: str, expected: int
+    ) -> tuple[builtins.list[Kind], str]:
+        """As `list`, but from the watch cache if that has reached this version.
+
+        If it hasn't, the server is behind or etcd was restored, and only a consistent read tells.
+        """
+        query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+        if expected > _PAGE:  # only then, since older servers take every page from etcd
+            query["limit"] = str(_PAGE)
+        try:
+            return await self._list(kind, selector, query)
+        except ApiError as error:
+            reasons = [cause.reason for cause in error.causes]
+            if error.code != 410 and "ResourceVersionTooLarge" not in reasons:
+                raise
+        return await self.list(kind, selector)
+
+    async def newest_version(self, kind: type[Kind], namespace: str = "") -> str:
+        """The version that etcd has reached, by a consistent read of one object."""
+        request = Request("GET", _path(kind, namespace), {"limit": "1"}, timeout=_LIST_SECONDS)
+        return _decode(_Page, await self._request(request)).metadata.resource_version
+
+    async def _list(
+        self, kind: type[Kind], selector: Selector, query: dict[str, str]
+    ) -> tuple[builtins.list[Kind], str]:
         found: list[Kind] = []
-        query = {**_query(selector), "limit": str(_PAGE)}
+        path = _path(kind, selector.namespace)
         while True:
+            request = Request(
+                "GET", path, _query(selector) | query, timeout=_LIST_SECONDS, gzip=True
+            )
             try:
-                content = await self._request("GET", _path(kind, selector.namespace), query=query)
+                page = _decode(_Page, await self._request(request))
             except _AnswerTooLarge:
-                if query["limit"] == "1":
+                if (limit := query.get("limit")) == "1":
                     raise
-                query["limit"] = str(max(1, int(query["limit"]) // 8))
+                query["limit"] = str(max(1, int(limit) // 8) if limit else _PAGE)
                 continue
-            page = _decode(_Page, content)
             found += filter(None, (_decode_or_skip(kind, item) for item in page.items or ()))
             if not page.metadata.next:
                 return found, page.metadata.resource_version
-            query["continue"] = page.metadata.next
+            query = {"limit": query.get("limit", str(_PAGE)), "continue": page.metadata.next}
 
     async def watch(
         self, kind: type[Kind], selector: Selector, version: str, seconds: int
@@ -142,13 +184,12 @@ class Kube:
         """Yield each change's type, version and object. A bookmark has no object."""
         query = _query(selector) | {"watch": "1", "allowWatchBookmarks": "1"}
         query |= {"resourceVersion": version, "timeoutSeconds": str(seconds)}
+        request = Request("GET", _path(kind, selector.namespace), query, timeout=_LIST_SECONDS)
         try:
-            async with self._session.request(
-                "GET", _path(kind, selector.namespace), query
-            ) as response:
+            async with self._session.request(request) as response:
                 if response.status >= 300:
-                    raise _error(await response.read(TIMEOUT_SECONDS), response.status)
-                async for line in _lines(response, seconds + TIMEOUT_SECONDS):
+                    raise _refusal(response, await response.read())
+                async for line in _lines(response, seconds + http.TIMEOUT_SECONDS):
                     change = _decode(_Change, line)
                     if change.type == "ERROR":
                         raise _error(bytes(change.object))
@@ -163,7 +204,7 @@ class Kube:
     async def create(self, kind: type[Kind], body: Body) -> Kind:
         body = {"apiVersion": kind.api.version, "kind": kind.api.kind, **body}
         path = _path(kind, body["metadata"].get("namespace", ""))
-        return _decode(kind, await self._request("POST", path, body))
+        return _decode(kind, await self._request(Request("POST", path, content=_encode(body))))
 
     async def patch(self, target: Kind, change: Body, *, status: bool = False) -> Kind:
         """Merge the change into the object, unless that has changed since it was read."""
@@ -210,8 +251,9 @@ class Kube:
     async def delete(self, target: Object) -> None:
         """Delete this object, and never a successor of the same name."""
         path = _path(type(target), *target.key)
+        options = _encode({"preconditions": {"uid": target.uid}})
         try:
-            await self._request("DELETE", path, {"preconditions": {"uid": target.uid}})
+            await self._request(Request("DELETE", path, content=options))
         except ApiError as error:
             if not error.outdated:
                 raise
@@ -224,36 +266,38 @@ class Kube:
                 "See whether something else keeps changing it.",
             )
         path = _path(type(target), *target.key) + ("/status" if status else "")
-        content_type = f"application/{style}-patch+json"
-        return _decode(type(target), await self._request("PATCH", path, body, content_type))
+        request = Request("PATCH", path, {}, _encode(body), f"application/{style}-patch+json")
+        return _decode(type(target), await self._request(request))
 
-    async def _request(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        content_type: str = "application/json",
-        query: Mapping[str, str] | None = None,
-    ) -> bytes:
-        content = b"" if body is None else msgspec.json.encode(body)
-        for _ in range(_MAX_THROTTLED_TRIES):
-            if self._throttle:
-                await asyncio.sleep(self._throttle.take())
-            request = self._session.request(method, path, query or {}, content, content_type)
+    async def _request(self, request: Request) -> bytes:
+        if request.path.startswith(_LEASES):
+            request = request._replace(urgent=True)
+        for _ in range(_MAX_THROTTLED_TRIES - 1):
             try:
-                async with request as response:
-                    answer = await response.read(TIMEOUT_SECONDS)
-            except TooLarge as error:
-                raise _AnswerTooLarge(0, str(_unreachable(error))) from None
-            except OSError as error:
-                raise _unreachable(error) from None
-            if response.status != 429:
-                break
-            pause = response.headers.get(b"retry-after", b"")[:9]
-            await asyncio.sleep(min(int(pause), 5) if pause.isdigit() else 1)
+                return await self._request_once(request)
+            except ApiError as error:
+                if error.code != 429:
+                    raise
+                await asyncio.sleep(min(error.retry_after, 5))
+        return await self._request_once(request)
+
+    async def _request_once(self, request: Request) -> bytes:
+        if self._throttle and not request.urgent:
+            await asyncio.sleep(self._throttle.take())
+        try:
+            async with self._session.request(request) as response:
+                answer = await response.read()
+        except OSError as error:
+            raise _unreachable(error) from None
         if response.status >= 300:
-            raise _error(answer, response.status)
+            raise _refusal(response, answer)
         return answer
+
+
+def _context(kubeconfig: Path | None) -> Context:
+    if kubeconfig:
+        return merge([kubeconfig]).context()
+    return service_account() or merge(default_files()).context()
 
 
 def _path(kind: type[Object], namespace: str, name: str = "") -> str:
@@ -304,6 +348,7 @@ async def _lines(response: Response, timeout: float) -> AsyncIterator[bytes]:
 
 
 _Decoded = TypeVar("_Decoded")
+_encode = msgspec.json.encode
 
 
 def _decode(kind: type[_Decoded], content: bytes | msgspec.Raw) -> _Decoded:
@@ -330,5 +375,13 @@ def _error(content: bytes, code: int | None = None) -> ApiError:
     return ApiError(code or status.code, status.message, status.details.causes)
 
 
-def _unreachable(error: Exception) -> ApiError:
-    return ApiError(0, f"The API server didn't answer: {str(error) or type(error).__name__}")
+def _refusal(response: Response, content: bytes) -> ApiError:
+    error, pause = _error(content, response.status), response.headers.get(b"retry-after", b"")[:9]
+    if error.code == 429 or pause:
+        error.retry_after = min(int(pause), _MAX_RETRY_AFTER_SECONDS) if pause.isdigit() else 1
+    return error
+
+
+def _unreachable(error: OSError) -> ApiError:
+    kind = _AnswerTooLarge if isinstance(error, TooLarge) else Unreachable
+    return kind(0, f"The API server didn't answer: {str(error) or type(error).__name__}")

@@ -63,7 +63,10 @@ class Election:
                 left = self._renewed + self._timing.renew_deadline - time.monotonic()
                 async with asyncio.timeout(left):
                     await asyncio.sleep(self._timing.retry_period)
-                    await self._try()
+                    # One request that hangs must leave time for another.
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(max(1, self._timing.renew_deadline / 2)):
+                            await self._try()
 
     async def _try(self) -> bool:
         started = time.monotonic()

@@ -5,19 +5,36 @@ import contextlib
 import logging
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
-from moorage.kube.client import EVERYTHING, ApiError, Kind, Kube, Selector
+from moorage.kube.client import EVERYTHING, ApiError, Kind, Kube, Selector, Unreachable
 from moorage.kube.objects import Key, Object
-from moorage.util.aio import Broadcast, run_together
+from moorage.util.aio import Broadcast, forever, run_together
 
 log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = (300, 600)
 _MIN_WATCH_SECONDS = 0.5
-_MAX_PAUSE_SECONDS = 5
+_ACCEPTED_SECONDS = 20  # a watch that lasts this long was not merely queued and then refused
 _CATCH_UP_SECONDS = 30
+
+
+class _Backoff(NamedTuple):
+    first: float
+    factor: float
+    longest: float
+
+    def pause(self, failures: int) -> float:
+        """The seconds to wait after so many earlier failures, spread so that nodes don't align."""
+        pause = min(self.longest, self.first * self.factor ** min(failures, 30))
+        return random.uniform(pause / 2, pause)
+
+
+_UNREACHABLE = _Backoff(0.5, 2, 5)  # trying a server that is down costs it nothing
+_REFUSED = _Backoff(1.6, 2, 60)  # the same pauses as client-go's reflector
+_NO_CRD = _Backoff(8, 1.2, 60)  # it grows slowly, since CRDs often follow soon after an install
 
 
 class Index(Generic[Kind]):
@@ -66,6 +83,7 @@ class Informer(Generic[Kind]):
         self._handlers: list[Callable[[Kind | None, Kind | None], object]] = []
         self._version = ""
         self._advanced = Broadcast()
+        self._failures: Counter[_Backoff] = Counter()
 
     def __iter__(self) -> Iterator[Kind]:
         return iter(list(self._objects.values()))
@@ -104,42 +122,78 @@ class Informer(Generic[Kind]):
     async def fill(self) -> None:
         """Fill the cache with one list, for a command that only reads."""
         try:
-            await self._relist()
+            await self._list()
         except ApiError as error:
             if not (self._optional and error.code == 404):
                 raise
 
     async def run(self) -> None:
-        failures = 0
+        # The first list is consistent, or this process could see less than the one before it did.
+        refresh = self._list
         while True:
             try:
-                await self._relist()
-                failures = 0
+                await refresh()
+                refresh = self._relist
                 await self._follow()
             except ApiError as error:
-                if self._optional and error.code == 404:
-                    self._replace([])
-                elif error.code != 410:
-                    log.warning("Watching %s failed: %s", self._kind.api.plural, error)
+                await self._wait_after(error)
             except Exception:
                 log.exception("Watching %s failed.", self._kind.api.plural)
-            failures += 1
-            pause = min(_MAX_PAUSE_SECONDS, 0.25 * 2 ** min(failures, 10))
-            await asyncio.sleep(random.uniform(pause / 2, pause))
+                await self._back_off(_REFUSED)
 
     async def _follow(self) -> None:
-        """Watch the kind, resuming after each break, until only a new list can be trusted.
+        """Watch the kind, resuming after each break or 429, until only a new list can be trusted.
 
         That is so after any outage: etcd may have been restored meanwhile, and a watch from a
         version that it hasn't reached would stay silent.
         """
+        paused = False
         while True:
             started = time.monotonic()
-            await self._watch()
+            try:
+                await run_together(self._watch(), self._once_accepted(check_etcd=paused))
+                paused = paused and time.monotonic() - started < _ACCEPTED_SECONDS
+            except ApiError as error:
+                if error.code != 429:
+                    raise
+                paused = True
+                await self._wait_after(error)
             await asyncio.sleep(started + _MIN_WATCH_SECONDS - time.monotonic())
 
+    async def _once_accepted(self, *, check_etcd: bool) -> None:
+        """End the back-off once the watch has lasted. Raises if a pause hid a restore of etcd."""
+        await asyncio.sleep(_ACCEPTED_SECONDS)
+        if check_etcd:
+            seen = self._version
+            newest = await self._kube.newest_version(self._kind, self._selector.namespace)
+            if int(newest) < int(seen):
+                raise ApiError(0, f"etcd has gone back from version {seen} to {newest}.")
+        self._failures.clear()
+        await forever()
+
+    async def _wait_after(self, error: ApiError) -> None:
+        if self._optional and error.code == 404:
+            self._replace([])
+            await self._back_off(_NO_CRD)
+            return
+        if error.code != 410:
+            log.warning("Watching %s failed: %s", self._kind.api.plural, error)
+        backoff = _UNREACHABLE if isinstance(error, Unreachable) else _REFUSED
+        await self._back_off(backoff, error.retry_after)
+
+    async def _back_off(self, backoff: _Backoff, at_least: float = 0) -> None:
+        pause = max(at_least, backoff.pause(self._failures[backoff]))
+        self._failures[backoff] += 1
+        await asyncio.sleep(pause)
+
+    async def _list(self) -> None:
+        self._load(*await self._kube.list(self._kind, self._selector))
+
     async def _relist(self) -> None:
-        found, version = await self._kube.list(self._kind, self._selector)
+        expected = len(self._objects)
+        self._load(*await self._kube.relist(self._kind, self._selector, self._version, expected))
+
+    def _load(self, found: list[Kind], version: str) -> None:
         self._replace(found)
         self._advance(version)
 

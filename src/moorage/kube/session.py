@@ -1,75 +1,93 @@
-"""Requests as the kubeconfig's user. lightkube supplies the credentials, and renews them."""
+"""Requests as the kubeconfig's user: straight to the API server, or through kubectl."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
-from pathlib import Path
-
-import httpx2 as httpx
-import yaml
-from lightkube import ConfigError, KubeConfig
-from lightkube.config.client_adapter import ConnectionParams
+import shutil
+from collections.abc import AsyncIterator
 
 from moorage import __version__
-from moorage.kube.http import Http, Response
+from moorage.kube.credentials import Authorization, tls_context
+from moorage.kube.http import Http, Request, Response
+from moorage.kube.kubeconfig import Context, User
+from moorage.kube.kubectl_proxy import KubectlProxy
 from moorage.util.errors import Invalid
 
-TIMEOUT_SECONDS = 15
+_LOGIN_SECONDS = 600
 
 
 class Session:
-    def __init__(self, kubeconfig: Path | KubeConfig | None) -> None:
-        try:
-            loaded = (
-                KubeConfig.from_file(kubeconfig) if isinstance(kubeconfig, Path) else kubeconfig
-            )
-            config = (loaded or KubeConfig.from_env()).get()
-            assert config
-            settings = ConnectionParams().httpx_params(config)
-            self._http = Http(settings["base_url"], settings["verify"], TIMEOUT_SECONDS)
-        except (ConfigError, OSError, KeyError, TypeError, ValueError, yaml.YAMLError) as error:
-            raise Invalid(f"No cluster is configured ({error}). Give --kubeconfig.") from None
-        self.namespace = config.namespace
-        self._auth: httpx.Auth = settings["auth"] or httpx.Auth()
-        self._credentials: dict[str, str] | None = None
-        self._renewing = asyncio.Lock()
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._through_kubectl = _goes_through_kubectl(context)
+        self._proxy: KubectlProxy | None = None
+        self._starting = asyncio.Lock()
+        cluster = context.cluster
+        if self._through_kubectl:
+            self._http = Http("http://localhost")
+            self._authorization = Authorization(cluster, User())
+        else:
+            tls = tls_context(cluster, context.user) if cluster.uses_tls else None
+            self._http = Http(cluster.server, tls, cluster.tls_server_name)
+            self._authorization = Authorization(cluster, context.user)
 
     def close(self) -> None:
         self._http.close()
+        if self._proxy:
+            self._proxy.stop()
+            self._proxy = None
 
     @contextlib.asynccontextmanager
-    async def request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str],
-        content: bytes = b"",
-        content_type: str = "application/json",
-    ) -> AsyncIterator[Response]:
-        headers = {"User-Agent": f"moorage/{__version__}", "Content-Type": content_type}
-        used = await self._renewed(None) if self._credentials is None else self._credentials
-        async with self._http.request(method, path, query, headers | used, content) as response:
+    async def request(self, request: Request) -> AsyncIterator[Response]:
+        if self._through_kubectl:
+            await self._start_kubectl()
+        headers = {"User-Agent": f"moorage/{__version__}"}
+        if request.gzip and not self._context.cluster.disable_compression:
+            headers["Accept-Encoding"] = "gzip"
+        used = await self._authorization.header()
+        async with self._http.request(request, headers | used) as response:
             if response.status != 401:
                 yield response
                 return
-        headers |= await self._renewed(used)
-        async with self._http.request(method, path, query, headers, content) as response:
+        headers |= await self._authorization.header(refused=used)  # kubectl renews its own
+        async with self._http.request(request, headers) as response:
             yield response
 
-    async def _renewed(self, refused: dict[str, str] | None) -> dict[str, str]:
-        """The credentials' headers. lightkube signs a request, and signs anew after a 401."""
-        async with self._renewing:
-            if self._credentials is None or self._credentials is refused:
-                request = httpx.Request("GET", "/")
-                async with contextlib.aclosing(self._auth.async_auth_flow(request)) as flow:
-                    try:
-                        await anext(flow)
-                        if refused is not None:
-                            await flow.asend(httpx.Response(401))
-                    except StopAsyncIteration:
-                        pass
-                    except ConfigError as error:
-                        raise Invalid(f"The kubeconfig gives no credentials: {error}") from None
-                signed = request.headers.get("Authorization")
-                self._credentials = {"Authorization": signed} if signed else {}
-            return self._credentials
+    async def _start_kubectl(self) -> None:
+        async with self._starting:
+            if self._proxy and self._proxy.running:
+                return
+            self.close()
+            self._proxy = KubectlProxy(self._context)
+            self._http.unix_socket = self._proxy.socket
+            try:
+                await self._proxy.wait_until_serving()
+                # The first request runs the exec plugin, which may wait for a person.
+                first = Request("GET", "/version", timeout=_LOGIN_SECONDS)
+                async with self._http.request(first, {}) as response:
+                    answer = (await response.read()).decode(errors="replace").strip()
+                if response.status == 500:
+                    raise ConnectionError(f"kubectl says: {answer}")
+            except BaseException:
+                self.close()
+                raise
+
+
+def _goes_through_kubectl(context: Context) -> bool:
+    """Whether kubectl makes the connection. Raises if it has to, and is not installed."""
+    needed, plugin = list(context.for_kubectl), context.user.exec
+    if plugin and plugin.interactive_mode == "Always":
+        needed.append("an exec plugin that prompts")
+    # Only running a plugin tells whether it needs kubectl, so kubectl gets each one that it'd run.
+    for_plugin = (
+        plugin and not plugin.api_version.endswith("/v1alpha1") and context.cluster.uses_tls
+    )
+    if (needed or for_plugin) and shutil.which("kubectl"):
+        return True
+    if needed:
+        proxied = any(one.startswith("$") for one in needed)
+        raise Invalid(
+            f"The context {context.name} uses {', '.join(needed)}, which Moorage honours only "
+            "through kubectl. Put kubectl on PATH, or "
+            + ("add the server to $NO_PROXY." if proxied else "use a context without that.")
+        )
+    return False
