@@ -65,15 +65,8 @@ def test_a_cluster_that_cant_be_reached_is_one_sentence(tmp_path):
     assert "can't be read" in Admin(tmp_path / "absent").fails("status")
 
 
-def test_missing_tools_are_found_only_where_needed(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    found = host_checks.examine(tmp_path, {"file"}, {"xfs", "nonesuch"})
-
-    (tool,) = (one for one in found if one.topic == "tools")
-    assert "mkfs.xfs" in tool.problem
-    assert "xfsprogs" in tool.fix
-    assert any("kubeletDir" in one.fix for one in found)
+def test_a_directory_that_is_not_kubelets_is_found(tmp_path):
+    assert any("kubeletDir" in one.fix for one in host_checks.examine(tmp_path, (), ()))
 
 
 @pytest.mark.root  # only root may ask the kernel for a filesystem

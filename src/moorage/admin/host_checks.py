@@ -3,8 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from moorage.backends.kinds import KINDS
 from moorage.host.filesystems import FILESYSTEMS, Filesystem
@@ -18,6 +19,24 @@ TOOLS, KERNEL, MOUNTS = "tools", "kernel", "mounts"
 _OLDEST_KERNEL = (5, 14)
 
 
+class Program(NamedTuple):
+    name: str
+    package: str  # Debian's
+    needed_by: str
+    optional: bool = False  # volumes can be made and used without it
+
+
+_GENERAL_PROGRAMS = (
+    Program("blkid", "util-linux", "mounting a volume"),
+    Program("openssl", "openssl", "a copy between nodes", optional=True),
+)
+# By kind of pool: what only some pools of that kind run, or lvm runs for them.
+_OCCASIONAL_PROGRAMS = {
+    "lvm": [Program("thin_check", "thin-provisioning-tools", "a thin pool", optional=True)],
+    "directory": [Program("rm", "coreutils", "a directory pool on XFS")],
+}
+
+
 def examine(
     kubelet_dir: Path, pools: Collection[str], filesystems: Collection[str]
 ) -> tuple[Finding, ...]:
@@ -27,13 +46,24 @@ def examine(
     return (*_tools(kinds, wanted), *_kernel(kinds, wanted), *_mounts(kubelet_dir.resolve()))
 
 
+def programs(kinds: Iterable[PoolKind], filesystems: Iterable[Filesystem]) -> Iterator[Program]:
+    """Every program that an agent runs for these kinds of pool and these filesystems."""
+    for filesystem in filesystems:
+        yield from (
+            Program(one, filesystem.package, filesystem.name) for one in filesystem.programs
+        )
+    for kind in kinds:
+        yield from (Program(one, package, kind.name) for one, package in kind.programs.items())
+        yield from _OCCASIONAL_PROGRAMS.get(kind.name, ())
+    yield from _GENERAL_PROGRAMS
+
+
 def _tools(kinds: list[PoolKind], filesystems: list[Filesystem]) -> Iterator[Finding]:
-    needs = {one.name: dict.fromkeys(one.programs, one.package) for one in filesystems}
-    for need, programs in sorted((needs | {kind.name: kind.programs for kind in kinds}).items()):
-        for program, package in programs.items():
-            if not shutil.which(program):
-                fix = f"Install {package} where the agent runs. Moorage's image has it."
-                yield Finding(TOOLS, f"{program} is missing, and {need} needs it.", fix)
+    for program in programs(kinds, filesystems):
+        if not shutil.which(program.name):
+            problem = f"{program.name} is missing, and {program.needed_by} needs it."
+            fix = f"Install {program.package} where the agent runs. Moorage's image has it."
+            yield Finding(TOOLS, problem, fix, minor=program.optional)
 
 
 def _kernel(kinds: list[PoolKind], filesystems: list[Filesystem]) -> Iterator[Finding]:
@@ -65,9 +95,6 @@ def _mounts(kubelet_dir: Path) -> Iterator[Finding]:
         problem = f"{kubelet_dir} is not on a shared mount, so pods won't see their volumes."
         fix = "Run `mount --make-rshared /` on the node, and mount it Bidirectional in the agent."
         yield Finding(MOUNTS, problem, fix)
-    if table.containing(Path("/dev")).fstype != "devtmpfs":
-        problem = "/dev is not the kernel's own, so new devices won't appear in it."
-        yield Finding(MOUNTS, problem, "Mount the node's /dev in the agent.")
     if os.statvfs("/sys").f_flag & os.ST_RDONLY:
         problem = "/sys is read-only, so a volume's device can't be set up."
         yield Finding(MOUNTS, problem, "Run the agent privileged, with the node's /sys.")
