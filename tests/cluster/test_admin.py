@@ -1,12 +1,18 @@
 """The admin commands that only read."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import yaml
 
 from moorage.kube.timestamps import timestamp
 from moorage.util.quantity import GiB, MiB
-from tests.support.admin import expressions
+from tests.support.admin import Admin, documented_completer, expressions
+from tests.support.cluster import IDLE
+from tests.support.repairs import SpareDisk
 from tests.support.waiting import until
 
 
@@ -36,6 +42,86 @@ def test_status_volumes_and_snapshots_show_what_fills_a_node(cluster, admin):
     )
 
 
+def test_volumes_shows_a_volume_without_blocks_or_inodes_as_full(cluster, admin):
+    cluster.claim("blocks")
+    cluster.claim("inodes", "16Mi")
+    fill = "cat /dev/zero > /blocks/all; i=0; while true > /inodes/$i; do i=$((i+1)); done"
+    cluster.running(cluster.pod("app", "blocks", "inodes", script=f"{fill}; {IDLE}"))
+
+    def full():
+        blocks, inodes = admin.items("volumes", "-n", cluster.namespace)
+        assert (blocks["usedPercent"], inodes["inodesUsedPercent"]) == (100, 100)
+        return blocks, inodes
+
+    blocks, inodes = until(full)
+    assert blocks["usedBytes"] < 0.9 * blocks["sizeBytes"]
+    assert blocks["inodesUsedPercent"] == 1
+    assert inodes["usedPercent"] < 50
+    assert " 100% " in cluster.sh("app", "df /blocks")
+    assert re.search(r"blocks .* 32Mi +\S+Mi +100% +1% +Bound", admin("volumes", "-A"))
+
+
+def test_a_mistyped_name_is_refused_with_its_likely_spelling(cluster, admin):
+    cluster.claim("data")
+    commands = ("status", "volumes", "snapshots", "orphans", "orphans delete a", "orphans adopt a")
+    meant = {f"{command} --node nod-1": "node-1" for command in commands}
+    commands = ("volumes", "snapshots", "orphans", "recover", "explain data")
+    meant |= {f"{command} -n kube-sytem": "kube-system" for command in commands}
+    meant |= {
+        "forget-pool nod-1/default": "node-1",
+        "forget-pool node-1/defualt": "default",
+        "recover --storage-class ex4": "ext4",
+        f"explain dta -n {cluster.namespace}": "data",
+    }
+
+    for line, name in meant.items():
+        assert f"Did you mean {name}?" in admin.fails(*line.split()), line
+    assert "There is no namespace a/b." in admin.fails("volumes", "-n", "a/b")
+    assert admin.remarks("volumes", "-n", "kube-system").startswith("No volumes were found")
+
+
+def test_an_admin_who_may_not_read_namespaces_gets_an_answer(cluster):
+    cluster.claim("data", node="node-1")
+    cluster.bound("data")
+    admin = Admin(cluster.sandbox.account_kubeconfig("moorage-controller"))
+
+    assert admin.remarks("snapshots", "-n", cluster.namespace).startswith("No snapshots")
+    said = admin.remarks("snapshots", "-n", cluster.namespace[:-1])
+    assert f"may not exist. Did you mean {cluster.namespace}?" in said
+
+
+def test_kubectl_completes_the_plugin_with_the_documented_script(sandbox, tmp_path):
+    documented_completer(tmp_path)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    kubectl = Path(sandbox.plan.kubernetes, "bin/kubectl")
+    environment = {"PATH": path, "KUBECONFIG": sandbox.kubeconfig, "HOME": tmp_path}
+
+    said = subprocess.check_output(
+        [kubectl, "__complete", "moorage", "orphans", "a"], env=environment
+    )
+
+    assert said.split() == [b"adopt", b":4"]
+
+
+def test_status_counts_the_volumes_of_a_pool_that_is_missing(cluster, admin):
+    disk = SpareDisk(cluster, "node-1")
+    cluster.claim("data", storage_class=disk.storage_class, node="node-1")
+    cluster.ready(cluster.snapshot("backup", "data"))
+
+    def spare():
+        (row,) = (row for row in admin.items("status") if row["pool"] == "spare")
+        return row["healthy"], row["volumes"], row["snapshots"]
+
+    with disk.unmounted("node-1"):
+        pass
+    try:
+        until(lambda: "forget-pool" in cluster.pool("node-1", "spare")["message"])
+        assert spare() == (False, 1, 1)
+        assert "forget-pool" in admin("explain", "snapshot/backup", "-n", cluster.namespace)
+    finally:
+        disk.mount("node-1")
+
+
 def test_explain_says_node_by_node_why_a_claim_is_pending(cluster, admin):
     cluster.cordon("node-1")
     cluster.leave_free("node-2", 100 * MiB)
@@ -54,7 +140,8 @@ def test_explain_says_node_by_node_why_a_claim_is_pending(cluster, admin):
     assert "No node can take data and log together" in said
     assert re.search(r"node-1 +it is cordoned +Run `kubectl uncordon node-1`", said)
     assert re.search(
-        r"node-3 +pool default has 500Mi free, and 800Mi is needed .* Ask for less", said
+        r"node-3 +pool default has 500Mi free, and 800Mi is needed .* Make the claim again with a",
+        said,
     )
 
     cluster.claim("shared", accessModes=["ReadWriteMany"])
@@ -78,7 +165,9 @@ def test_explain_says_why_a_resize_waits(cluster, admin):
 
     until(lambda: "32Mi in pool default on node-1, and waits for nothing" in explain())
     grow("3Gi")
-    assert "has 1.96Gi free.\nFix: Ask for 2Gi or less" in explain()
+    assert re.search(
+        r"has 1.96Gi free.\nFix: .* ask for 2Gi or less, but more than 32Mi", explain()
+    )
     grow("64Mi")
     until(lambda: "Fix: Start a pod that uses it." in explain())
 

@@ -25,6 +25,8 @@ def test_a_retained_volume_is_listed_then_adopted_or_deleted_on_request(cluster,
     cluster.remove("pvc", "wanted", "unwanted")
     assert orphans(admin, wanted, unwanted)[wanted]["claim"] == "wanted"
 
+    assert f"Did you mean {wanted}?" in admin.fails("orphans", "adopt", "wanted")
+    assert "Did you mean default?" in admin.fails("orphans", "adopt", wanted, "-n", "defualt")
     admin("orphans", "adopt", wanted, "--as", "renamed")
     cluster.claim("renamed", storage_class=keep)
     assert name_of(cluster.bound("renamed")) == wanted
@@ -51,6 +53,7 @@ def test_a_snapshot_with_no_object_is_adopted_or_deleted(cluster, admin):
         assert orphans(admin, name)[name]["kind"] == "snapshot"
 
     lose("lost", content)
+    assert "snapshot default/it of" in admin("orphans", "adopt", name, "--as", "it", "--dry-run")
     admin("orphans", "adopt", name, "-n", cluster.namespace, "--as", "found")
     adopted = cluster.ready("found")
     assert adopted["status"]["snapshotHandle"] == handle
@@ -82,7 +85,9 @@ def test_recover_refuses_to_choose_between_two_volumes_of_one_name(cluster, admi
     assert name_of(cluster.bound("raw")) == raw
 
     admin("orphans", "adopt", second)
-    assert f"has the PV {second}" in admin.fails("recover")
+    said = admin.fails("recover", "--dry-run")
+    assert f"has the PV {second}" in said
+    assert "nothing to do" not in said
     cluster.claim("twice", storage_class=keep)
     assert name_of(cluster.bound("twice")) == second
     admin("orphans", "delete", first, "--yes")
@@ -97,8 +102,8 @@ def test_recover_waits_for_a_node_that_may_hold_another_volume_of_the_name(clust
 
     assert "Not every pool can be read on silent" in admin.fails("recover")
     assert cluster.list("pv") == []
-    admin("recover", "--skip-unread")
-    cluster.claim("data", storage_class=keep)
+    admin("recover", "--skip-unread", "--access-mode", "ReadOnlyMany")
+    cluster.claim("data", storage_class=keep, accessModes=["ReadOnlyMany"])
     assert name_of(cluster.bound("data")) == volume
 
 
@@ -116,6 +121,9 @@ def test_forget_node_releases_a_dead_nodes_objects_and_no_data(cluster, admin):
         until(lambda: "admitted to node-3" in admin("explain", "waiting", "-n", cluster.namespace))
         cluster.remove("node", "node-3")
         assert "forget-node node-3" in admin("explain", "data", "-n", cluster.namespace)
+        assert "Did you mean node-3?" in admin.fails("forget-node", "nod-3", "--yes")
+        (row,) = admin.items("volumes", "-A", "--node", "node-3")
+        assert row["status"] == "NodeGone"
         assert len(admin.json("forget-node", "node-3", "--dry-run")["steps"]) == 3
         assert not cluster.get("pvc", "data")["metadata"].get("deletionTimestamp")
 

@@ -1,6 +1,7 @@
 """Runs the admin commands. In this process, because starting Python would be most of their time."""
 
 import json
+import re
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,7 @@ from moorage.util.errors import MoorageError
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/moorage"
+OPERATIONS = ROOT / "docs/operations.md"
 
 
 class Admin:
@@ -27,6 +29,12 @@ class Admin:
         result = self._run(arguments, answer)
         assert result.exit_code == 1, result.output
         return f"{result.output}{result.exception}"
+
+    def remarks(self, *arguments):
+        """What it said beside its answer."""
+        result = self._run(arguments, None)
+        assert result.exit_code == 0, f"{result.output}{result.exception}"
+        return result.stderr
 
     def json(self, *arguments):
         return json.loads(self._run([*arguments, "-o", "json"], None).stdout)
@@ -49,3 +57,12 @@ def expressions():
     queries = [rule for group in alerts["groups"] for rule in group["rules"]]
     queries += [target for panel in dashboard["panels"] for target in panel["targets"]]
     return [query["expr"] for query in queries]
+
+
+def documented_completer(directory):
+    """The script that the docs give for completing `kubectl moorage`, as a program."""
+    (text,) = re.findall(r"```sh\n(#!/bin/sh\n.*?)```", OPERATIONS.read_text(), re.DOTALL)
+    program = directory / "kubectl_complete-moorage"
+    program.write_text(text)
+    program.chmod(0o755)
+    return program

@@ -8,6 +8,7 @@ from functools import partial
 from moorage.admin import host_checks, liveness, orphans, volume_locations
 from moorage.admin.cluster_state import ClusterState, Row, StorageObject
 from moorage.api import names, parameters
+from moorage.api.parameters import REMAKE_CLASS
 from moorage.kube.objects import Api, Key, Object
 from moorage.kube.storage import CsiNode
 from moorage.util.errors import Invalid, choices
@@ -50,7 +51,7 @@ async def run_checks(cluster: ClusterState) -> list[Check]:
         checks += [one for one in on_nodes if one.topic == topic] or [_ok(topic, passed)]
     checks += list(_pools(cluster)) or [_ok("pools", "Every pool is healthy.")]
     checks += list(_classes(cluster)) or [_ok("classes", "Every class names a pool that exists.")]
-    checks.append(await _snapshots(cluster))
+    checks.append(await check_snapshots(cluster))
     checks += await _volumes(cluster) or [_ok("volumes", "The disks and the cluster agree.")]
     return checks
 
@@ -124,14 +125,20 @@ def _classes(cluster: ClusterState) -> Iterator[Check]:
         try:
             pool = parameters.parse(storage_class.parameters).pool
         except Invalid as error:
-            yield _problem("classes", f"Class {storage_class.name} is wrong.", str(error))
+            yield _problem(
+                "classes", f"Class {storage_class.name} is wrong.", f"{error} {REMAKE_CLASS}"
+            )
             continue
         if pool not in pools:
             message = f"Class {storage_class.name} names the pool {pool}, which no node has."
-            yield _problem("classes", message, choices(pool, pools) if pools else "See above.")
+            yield _problem(
+                "classes",
+                message,
+                f"{choices(pool, pools)} {REMAKE_CLASS}" if pools else "See above.",
+            )
 
 
-async def _snapshots(cluster: ClusterState) -> Check:
+async def check_snapshots(cluster: ClusterState) -> Check:
     if not await cluster.kube.get(Crd, Key("", "volumesnapshots.snapshot.storage.k8s.io")):
         fix = "For snapshots, install the CRDs of kubernetes-csi/external-snapshotter."
         return _warning("snapshots", "The cluster has no snapshot CRDs.", fix)
@@ -190,7 +197,10 @@ def _missing_data(cluster: ClusterState, missing: list[StorageObject]) -> Iterat
             fix = f"Put it back. If it is gone for good, run `moorage forget-pool {node}/{pool}`."
             yield _problem("volumes", f"Pool {pool} is missing the data of {what}.", fix, node)
         else:
-            fix = "Check the handles, and that the pool is in the pools file."
+            fix = (
+                "Check that the pool is in the pools file. A wrong handle can't be changed, "
+                "so make its PV or content again."
+            )
             yield _problem("volumes", f"No node has the data of {what}.", fix)
 
 

@@ -6,7 +6,7 @@ No disk is touched. Should one return after all, its volumes are orphans and can
 import functools
 from collections.abc import Iterator
 
-from moorage.admin import liveness, volume_locations
+from moorage.admin import liveness, lookup, volume_locations
 from moorage.admin.cluster_state import ClusterState, StorageObject, handle_of, node_label
 from moorage.admin.steps import Plan, PlanStep, annotate, patch, retry_on_conflict, wait_for
 from moorage.api import names
@@ -29,7 +29,11 @@ def forget_node(cluster: ClusterState, node: str) -> Plan:
     everything: list[StorageObject] = [*cluster.own_contents(), *cluster.own_volumes()]
     lost = [stored for stored in everything if node_label(stored) == label]
     volume_locations.require_not_moved(cluster, lost)
-    return Plan([*_revoke_admissions(cluster, node), *(_forget(cluster, one) for one in lost)])
+    steps = [*_revoke_admissions(cluster, node), *(_forget(cluster, one) for one in lost)]
+    # A node that had nothing, or was forgotten already, is no mistake: scripts run this for all.
+    if not steps and (meant := lookup.suggestion(node, lookup.departed_nodes(cluster))):
+        raise NotFound(f"No PV, snapshot or claim is on a node named {node}.{meant}")
+    return Plan(steps)
 
 
 async def forget_pool(cluster: ClusterState, node: str, name: str) -> Plan:
@@ -71,6 +75,7 @@ async def forget_pool(cluster: ClusterState, node: str, name: str) -> Plan:
 
 
 async def _current_report(cluster: ClusterState, node: str) -> NodeStorage:
+    lookup.require_node(cluster, node)
     if not cluster.nodes.named(node):
         raise NotFound(
             f"There is no node {node}. If it is gone for good, run `moorage forget-node {node}`."

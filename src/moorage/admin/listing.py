@@ -1,19 +1,21 @@
 """The rows of `status`, `volumes` and `snapshots`."""
 
-import asyncio
+from collections import defaultdict
 from typing import TypeVar
 
-import msgspec
-
-from moorage.admin import liveness
-from moorage.admin.cluster_state import ClusterState, Location, Row, StorageObject, owner_key
-from moorage.kube.client import ApiError, Kube
-from moorage.kube.objects import Key, Part, Reference
+from moorage.admin import liveness, usage
+from moorage.admin.cluster_state import (
+    ClusterState,
+    Location,
+    Row,
+    StorageObject,
+    handle_of,
+    owner_key,
+)
+from moorage.api import names
+from moorage.kube.objects import Key
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import Claim
-
-_KUBELET_TIMEOUT_SECONDS = 5
-_MAX_KUBELET_REQUESTS = 32
 
 _Stored = TypeVar("_Stored", bound=StorageObject)
 
@@ -38,7 +40,11 @@ class VolumeRow(Row, frozen=True, kw_only=True):
     node: str
     pool: str
     size_bytes: int
-    used_bytes: int | None  # kubelet measures only filesystems that are mounted
+    # Kubelet measures only filesystems that are mounted.
+    used_bytes: int | None
+    available_bytes: int | None
+    used_percent: int | None
+    inodes_used_percent: int | None
     status: str
     pods: list[str]
 
@@ -57,6 +63,8 @@ class SnapshotRow(Row, frozen=True, kw_only=True):
 
 async def pools(cluster: ClusterState) -> list[PoolRow]:
     rows, stopped = [], await liveness.stopped_agents(cluster)
+    volumes = _names_by_pool(cluster, cluster.own_volumes())
+    snapshots = _names_by_pool(cluster, cluster.own_contents())
     for node in sorted(node.name for node in cluster.nodes):
         if (report := cluster.reports.named(node)) is None:
             rows.append(PoolRow(node=node, message="No agent has reported."))
@@ -70,8 +78,8 @@ async def pools(cluster: ClusterState) -> list[PoolRow]:
                     type=pool.type,
                     total_bytes=pool.total_bytes,
                     free_bytes=pool.free_bytes,
-                    volumes=len(pool.volumes),
-                    snapshots=len(pool.snapshots),
+                    volumes=len(volumes[node, pool.name].union(pool.volumes)),
+                    snapshots=len(snapshots[node, pool.name].union(pool.snapshots)),
                     orphans=len(pool.orphans),
                     healthy=pool.healthy and node not in stopped,
                     message=" ".join(
@@ -83,14 +91,27 @@ async def pools(cluster: ClusterState) -> list[PoolRow]:
     return rows
 
 
+def _names_by_pool(
+    cluster: ClusterState, objects: list[_Stored]
+) -> defaultdict[tuple[str, str], set[str]]:
+    """What the objects say that each unhealthy pool holds. One that is missing lists nothing."""
+    found = defaultdict(set)
+    for stored in filter(handle_of, objects):
+        node, name, _ = cluster.locate(stored)
+        if (pool := cluster.pool(node, name)) and not pool.healthy:
+            found[node, name].add(names.name_in(handle_of(stored)))
+    return found
+
+
 async def volumes(cluster: ClusterState, namespace: str, node: str) -> list[VolumeRow]:
     """The volumes by node, the largest first. An empty namespace or node means all."""
     chosen = _select(cluster, cluster.own_volumes(), namespace, node)
     users = await cluster.scheduled_pods(namespace)
-    used = await _used_bytes(cluster.kube, {at.node for _, claim, at in chosen if users[claim]})
+    usages = await usage.by_claim(cluster.kube, {at.node for _, key, at in chosen if users[key]})
     rows = []
     for volume, claim, location in chosen:
         bound = volume.status.phase == "Bound"
+        used = usages.get(claim) if bound else None
         rows.append(
             VolumeRow(
                 namespace=claim.namespace,
@@ -99,7 +120,10 @@ async def volumes(cluster: ClusterState, namespace: str, node: str) -> list[Volu
                 node=location.node,
                 pool=location.pool,
                 size_bytes=volume.spec.capacity.bytes,
-                used_bytes=used.get(claim) if bound else None,
+                used_bytes=used.used_bytes if used else None,
+                available_bytes=used.available_bytes if used else None,
+                used_percent=used.percent if used else None,
+                inodes_used_percent=used.inodes_percent if used else None,
                 status=volume.status.phase if cluster.nodes.named(location.node) else "NodeGone",
                 pods=[pod.name for pod in users[claim]] if bound else [],
             )
@@ -132,10 +156,12 @@ def _select(
 ) -> list[tuple[_Stored, Key, Location]]:
     """The objects of this namespace and node, each with its owner's key and its location."""
     found = ((one, owner_key(one), cluster.locate(one)) for one in objects)
+    # A Node that is gone is known only by its label, which may be a shortened name.
+    nodes = (node, names.node_label(node))
     return [
         (one, owner, location)
         for one, owner, location in found
-        if namespace in ("", owner.namespace) and node in ("", location.node)
+        if namespace in ("", owner.namespace) and (not node or location.node in nodes)
     ]
 
 
@@ -147,37 +173,3 @@ def _snapshot_status(content: Content) -> str:
     if content.status.ready_to_use:
         return "Ready"
     return "Failed" if content.status.error else "Pending"
-
-
-class _VolumeStats(Part, frozen=True):
-    pvc_ref: Reference | None = None
-    used_bytes: int | None = None
-
-
-class _PodStats(Part, frozen=True):
-    volume: tuple[_VolumeStats, ...] = ()
-
-
-class _Stats(Part, frozen=True):
-    pods: tuple[_PodStats, ...] | None = None
-
-
-async def _used_bytes(kube: Kube, nodes: set[str]) -> dict[Key, int]:
-    """Each claim's usage as kubelet last measured it, if that kubelet answers."""
-    limit = asyncio.Semaphore(_MAX_KUBELET_REQUESTS)
-
-    async def ask(node: str) -> _Stats:
-        try:
-            async with limit, asyncio.timeout(_KUBELET_TIMEOUT_SECONDS):
-                summary = await kube.read(f"/api/v1/nodes/{node}/proxy/stats/summary")
-            return msgspec.json.decode(summary, type=_Stats)
-        except (ApiError, TimeoutError, msgspec.DecodeError):
-            return _Stats()
-
-    return {
-        volume.pvc_ref.key: volume.used_bytes
-        for stats in await asyncio.gather(*map(ask, nodes))
-        for pod in stats.pods or ()
-        for volume in pod.volume
-        if volume.pvc_ref and volume.used_bytes
-    }

@@ -1,6 +1,6 @@
 """Finds orphans: volumes and snapshots with no object, or only a Released, retained PV."""
 
-from moorage.admin import volume_locations
+from moorage.admin import lookup, volume_locations
 from moorage.admin.cluster_state import ClusterState, Row, handle_of, node_label, storage_id_of
 from moorage.api import names
 from moorage.api.names import name_in
@@ -37,9 +37,13 @@ def find_unmoved(cluster: ClusterState) -> list[OrphanRow]:
 
 
 def pick(cluster: ClusterState, name: str, node: str) -> OrphanRow:
-    found = [one for one in find(cluster) if one.name == name and node in ("", one.node)]
-    if not found:
-        raise NotFound(f"{name} is not an orphan. `moorage orphans` lists them.")
+    lookup.require_node(cluster, node)
+    listed = [one for one in find(cluster) if node in ("", one.node)]
+    if not (found := [one for one in listed if one.name == name]):
+        raise NotFound(
+            f"{name} is not an orphan{node and ' on '}{node}."
+            f"{_suggestion(name, listed)} `moorage orphans` lists them."
+        )
     if len(found) > 1:
         nodes = " and ".join(one.node for one in found)
         raise Conflict(f"There is a {name} on each of {nodes}. Choose with --node.")
@@ -50,6 +54,12 @@ def pick(cluster: ClusterState, name: str, node: str) -> OrphanRow:
                 f"moved from {one.old_node}. Run `moorage recover` first."
             )
     return found[0]
+
+
+def _suggestion(name: str, listed: list[OrphanRow]) -> str:
+    """The orphan whose name begins so, or whose claim has this name. UIDs are never just alike."""
+    meant = {one.name for one in listed if one.name.startswith(name) or one.claim == name}
+    return f" Did you mean {meant.pop()}?" if len(meant) == 1 else ""
 
 
 def _without_object(cluster: ClusterState) -> list[OrphanRow]:

@@ -4,7 +4,7 @@ import importlib
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from moorage import __version__
 from moorage.cli import admin_flags as flags
@@ -13,15 +13,18 @@ from moorage.cli.daemons import DAEMONS
 
 
 class RootGroup(TyperGroup):
-    """The top command. It keeps help from marking switches `<bool>`, as if they took a value."""
+    """The top command. It keeps Python's types, such as `<bool>` and `<str>`, out of all help."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         commands: list[Any] = [self]
         for command in commands:  # which grows by each one's subcommands
             commands += getattr(command, "commands", {}).values()
-            for option in command.get_params(ctx):
-                if isinstance(option, TyperOption) and option.is_flag:
-                    option.metavar = ""
+            for parameter in command.get_params(ctx):
+                if isinstance(parameter, TyperArgument):  # Typer has no setting for this
+                    parameter.display_type_rich = lambda ctx: None  # type: ignore[method-assign]
+                elif isinstance(parameter, TyperOption) and parameter.metavar is None:
+                    choices = parameter.display_type(ctx).strip("<>")
+                    parameter.metavar = "" if parameter.is_flag else choices
         return super().parse_args(ctx, args)
 
 
@@ -29,7 +32,6 @@ app = typer.Typer(
     name="moorage",
     cls=RootGroup,
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -5,18 +5,25 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from moorage.admin import listing
+from moorage.admin import listing, lookup
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.doctor import Check, run_checks
-from moorage.admin.explain import explain_claim
+from moorage.admin.explain.claim import explain_claim
+from moorage.admin.explain.snapshot import explain_snapshot
 from moorage.cli import admin_flags as flags
 from moorage.cli import printing
 from moorage.cli.admin_flags import Format
+from moorage.cli.printing import Columns
 from moorage.kube.objects import Key
+from moorage.kube.storage import SNAPSHOT_GROUP
 from moorage.util.errors import Invalid
 from moorage.util.quantity import human_size
 
-_CLAIM_KINDS = ("", "pvc", "persistentvolumeclaim", "persistentvolumeclaims")
+# By each name that kubectl has for the kind. A bare name is a claim's.
+_EXPLAINERS = {
+    **dict.fromkeys(("", "pvc", "persistentvolumeclaim", "persistentvolumeclaims"), explain_claim),
+    **dict.fromkeys(("snapshot", "volumesnapshot", "volumesnapshots", "vs"), explain_snapshot),
+}
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
@@ -42,9 +49,11 @@ async def status(
             Text(printing.plain(health), style),
         ]
 
+    lookup.require_node(cluster, node)
     rows = [row for row in await listing.pools(cluster) if node in ("", row.node)]
     headings = "NODE POOL TYPE PROMISED FREE TOTAL VOLUMES SNAPSHOTS HEALTH"
-    printing.items(rows, output, headings, cells, "No nodes were found.")
+    columns = Columns(headings, wrapped="HEALTH", optional="TYPE SNAPSHOTS TOTAL")
+    printing.items(rows, output, columns, cells, "No nodes were found.")
 
 
 @flags.command(flags.on_cluster)
@@ -61,12 +70,15 @@ async def volumes(
         used = "" if row.used_bytes is None else human_size(row.used_bytes)
         return [
             *(row.namespace, row.claim, row.node, row.pool, human_size(row.size_bytes), used),
-            *(row.status, row.volume, ",".join(row.pods)),
+            *map(printing.percentage, (row.used_percent, row.inodes_used_percent)),
+            *(row.status, row.volume, row.pods),
         ]
 
-    rows = await listing.volumes(cluster, _scope(cluster, namespace, all_namespaces), node)
-    headings = "NAMESPACE CLAIM NODE POOL SIZE USED STATUS VOLUME PODS"
-    printing.items(rows, output, headings, cells, _none_found("volumes", all_namespaces))
+    scope = await _scope(cluster, namespace, all_namespaces, node)
+    rows = await listing.volumes(cluster, scope, node)
+    headings = "NAMESPACE CLAIM NODE POOL SIZE USED USE% IUSE% STATUS VOLUME PODS"
+    columns = Columns(headings, wrapped="PODS", optional="VOLUME POOL USED PODS")
+    printing.items(rows, output, columns, cells, _none_found("volumes", scope, node))
 
 
 @flags.command(flags.on_cluster)
@@ -82,39 +94,62 @@ async def snapshots(
     def cells(row: listing.SnapshotRow) -> list[printing.Cell]:
         return [
             *(row.namespace, row.snapshot, row.source, row.node, row.pool),
-            *(human_size(row.size_bytes), row.status, ",".join(row.restores)),
+            *(human_size(row.size_bytes), row.status, row.restores),
         ]
 
-    rows = listing.snapshots(cluster, _scope(cluster, namespace, all_namespaces), node)
+    scope = await _scope(cluster, namespace, all_namespaces, node)
+    rows = listing.snapshots(cluster, scope, node)
     headings = "NAMESPACE SNAPSHOT SOURCE NODE POOL SIZE STATUS RESTORES"
-    printing.items(rows, output, headings, cells, _none_found("snapshots", all_namespaces))
+    columns = Columns(headings, wrapped="RESTORES", optional="POOL RESTORES")
+    printing.items(rows, output, columns, cells, _none_found("snapshots", scope, node))
 
 
-def _pvc_name(claim: str) -> str:
-    kind, _, name = claim.rpartition("/")
-    if kind.lower() not in _CLAIM_KINDS or not name:
-        raise Invalid(f"{claim!r} names no claim. Write pvc/NAME, and give its namespace with -n.")
-    return name
+def _kind_and_name(subject: str) -> tuple[str, str]:
+    kind, _, name = subject.rpartition("/")
+    kind = kind.lower().removesuffix(f".{SNAPSHOT_GROUP}")  # as `kubectl get -o name` prints it
+    if kind not in _EXPLAINERS or not name:
+        raise Invalid(
+            f"{subject!r} names no claim or snapshot. Write pvc/NAME or "
+            "snapshot/NAME, and give its namespace with -n."
+        )
+    return kind, name
+
+
+def _check_subject(invocation: typer.Context, subject: str) -> str:
+    if not invocation.resilient_parsing:  # as it is when a shell completes an unfinished line
+        _kind_and_name(subject)
+    return subject
 
 
 @flags.command(flags.on_cluster)
 async def explain(
     cluster: ClusterState,
-    name: Annotated[str, typer.Argument(metavar="pvc/NAME", help="The claim.", callback=_pvc_name)],
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="KIND/NAME",
+            help="pvc/NAME or snapshot/NAME.",
+            callback=_check_subject,
+        ),
+    ],
     namespace: flags.Namespace = None,
     output: flags.Output = Format.TABLE,
 ) -> None:
-    """Say why a claim is pending or resizing, node by node, and what would fix it."""
-    found = await explain_claim(cluster, Key(namespace or cluster.kube.namespace, name))
+    """Say what a claim or a snapshot waits for, and what would fix it."""
+    kind, name = _kind_and_name(subject)
+    found = await _EXPLAINERS[kind](cluster, Key(await _scope(cluster, namespace), name))
     if output is not Format.TABLE:
         printing.document(found, output)
         return
-    print(printing.plain(f"{found.claim} is {found.phase}. {found.reason}"))
+    print(printing.plain(found.summary))
     if found.fix:
         print(printing.plain(f"Fix: {found.fix}"))
     if found.nodes:
         print()
-        printing.table("NODE WHY FIX", ([one.node, one.reason, one.fix] for one in found.nodes))
+        rows = ([one.node, one.reason, one.fix] for one in found.nodes)
+        printing.table(Columns("NODE WHY FIX", wrapped="WHY FIX"), rows)
+    if found.claims:
+        print("\nClaims:", *(printing.plain(one.summary) for one in found.claims), sep="\n  ")
     if found.events:
         print("\nLatest events:", *map(printing.plain, found.events), sep="\n  ")
 
@@ -133,14 +168,21 @@ async def doctor(
         return [Text(check.result, _COLOURS[check.result]), check.topic, check.node, detail]
 
     checks = await run_checks(cluster)
-    printing.items(checks, output, "RESULT CHECK NODE DETAIL", cells)
+    printing.items(checks, output, Columns("RESULT CHECK NODE DETAIL", wrapped="DETAIL"), cells)
     if any(check.result == "problem" for check in checks):
         raise typer.Exit(1)
 
 
-def _scope(cluster: ClusterState, namespace: str | None, all_namespaces: bool) -> str:
-    return "" if all_namespaces else namespace or cluster.kube.namespace
+async def _scope(
+    cluster: ClusterState, namespace: str | None, all_namespaces: bool = False, node: str = ""
+) -> str:
+    """The namespace to look in, or nothing for all, once it and the node are known to exist."""
+    scope = "" if all_namespaces else namespace or cluster.kube.namespace
+    lookup.require_node(cluster, node)
+    printing.note(await lookup.check_namespace(cluster, scope))
+    return scope
 
 
-def _none_found(what: str, all_namespaces: bool) -> str:
-    return f"No {what} were found{'.' if all_namespaces else ' in this namespace. Try -A.'}"
+def _none_found(what: str, namespace: str, node: str) -> str:
+    where = f" in the namespace {namespace}. Try -A" if namespace else ""
+    return f"No {what} were found{node and ' on '}{node}{where}."

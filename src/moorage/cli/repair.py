@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.admin import delete_orphan, forget, orphans, repoint
+from moorage.admin import delete_orphan, forget, lookup, orphans, repoint
 from moorage.admin import recover as recovery
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.steps import Plan
@@ -26,9 +26,15 @@ orphans_app = typer.Typer(subcommand_metavar="[COMMAND [ARGS]...]")
 class AccessMode(StrEnum):
     NODE = "ReadWriteOnce"
     POD = "ReadWriteOncePod"
+    READ_ONLY = "ReadOnlyMany"
 
 
-_Mode = Annotated[AccessMode, typer.Option(help="The PV's, if its claim doesn't exist yet.")]
+_Mode = Annotated[
+    AccessMode,
+    typer.Option(
+        metavar="MODE", help=f"The PV's, if its claim doesn't exist yet: {', '.join(AccessMode)}."
+    ),
+]
 _Class = Annotated[
     str,
     typer.Option(
@@ -48,7 +54,8 @@ def _apply(
     """Show a plan, ask, and take its steps. If part of it was refused, then exit with 1."""
     stream = sys.stdout if output is Format.TABLE else sys.stderr
     plan = flags.on_cluster(make_plan, kubeconfig, context)
-    lines = map(printing.plain, plan.descriptions or ["There is nothing to do."])
+    idle = "Nothing can be done." if plan.refusals else "There is nothing to do."
+    lines = map(printing.plain, plan.descriptions or [idle])
     print(*lines, sep="\n", file=stream, flush=True)
 
     async def take_steps(cluster: ClusterState) -> None:
@@ -69,7 +76,8 @@ def _apply(
         outcome = {"steps": plan.descriptions, "refusals": plan.refusals, "dryRun": dry_run}
         printing.document(outcome, output)
     if refusals := list(map(printing.plain, plan.refusals)):
-        raise WrongState("\n".join(["Some of it was left undone.", *refusals]))
+        heading = f"Some of it {'would be' if dry_run else 'was'} left undone."
+        raise WrongState("\n".join([heading, *refusals] if plan.steps else refusals))
 
 
 @orphans_app.callback(invoke_without_command=True)
@@ -88,11 +96,11 @@ def list_orphans(
         return
 
     async def find(cluster: ClusterState) -> list[orphans.OrphanRow]:
-        return [
-            row
-            for row in orphans.find(cluster)
-            if node in ("", row.node) and (all_namespaces or namespace in (None, row.namespace))
-        ]
+        only = "" if all_namespaces else namespace or ""
+        lookup.require_node(cluster, node)
+        printing.note(await lookup.check_namespace(cluster, only))
+        rows = orphans.find(cluster)
+        return [row for row in rows if node in ("", row.node) and only in ("", row.namespace)]
 
     def cells(row: orphans.OrphanRow) -> list[printing.Cell]:
         return [
@@ -103,7 +111,8 @@ def list_orphans(
 
     rows = flags.on_cluster(find, kubeconfig, context)
     headings = "NAME KIND NODE POOL SIZE FORMAT CREATED MADE-FOR"
-    printing.items(rows, output, headings, cells, "No orphans were found.")
+    columns = printing.Columns(headings, optional="FORMAT POOL CREATED KIND")
+    printing.items(rows, output, columns, cells, "No orphans were found.")
 
 
 @orphans_app.command()
@@ -117,7 +126,9 @@ async def adopt(
     ] = "",
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Default: its old claim's."),
+        typer.Option(
+            "--namespace", "-n", metavar="NAME", help="Default: its old claim's, or the context's."
+        ),
     ] = None,
     node: flags.Node = "",
     storage_class: _Class = "",
@@ -125,9 +136,11 @@ async def adopt(
 ) -> Plan:
     """Reserve a volume for a claim, or give a snapshot a VolumeSnapshot, without asking."""
     orphan = orphans.pick(cluster, name, node)
-    key = Key(namespace or orphan.namespace, owner or orphan.claim)
+    key = Key(namespace or orphan.namespace or cluster.kube.namespace, owner or orphan.claim)
     if not all(key) or "/" in key.name:
         raise Invalid(f"Say whose {name} is to be, with -n NAMESPACE and --as NAME.")
+    lookup.require_class(cluster, storage_class)
+    printing.note(await lookup.check_namespace(cluster, key.namespace))
     return recovery.adopt(cluster, orphan, key, recovery.ClaimDefaults(storage_class, access_mode))
 
 
@@ -160,6 +173,8 @@ async def recover(
     if not skip_unread:
         recovery.require_every_pool(cluster)
     only = "" if all_namespaces else namespace or ""
+    lookup.require_class(cluster, storage_class)
+    printing.note(await lookup.check_namespace(cluster, only))
     defaults = recovery.ClaimDefaults(storage_class, access_mode)
     return await repoint.repoint_all(cluster, only) + recovery.recover_all(cluster, only, defaults)
 
@@ -173,7 +188,9 @@ async def forget_node(
     return forget.forget_node(cluster, names.check_node_name(node))
 
 
-def _check_pool(pool: str) -> str:
+def _check_pool(invocation: typer.Context, pool: str) -> str:
+    if invocation.resilient_parsing:  # the shell is completing a line that is not finished
+        return pool
     node, _, name = pool.partition("/")
     if not node or not POOL_NAME.fullmatch(name):
         raise Invalid(f"{pool!r} names no pool. Write NODE/POOL, as `moorage status` shows them.")
