@@ -14,6 +14,7 @@ NAMES = (
     "database",
     "provisioning",
     "scale",
+    "blocked",
     "first_mount",
     "io_speed",
     "snapshot_time",

@@ -48,7 +48,13 @@ def pod_spec(objects):
     return {"volumes": [{"name": n, "persistentVolumeClaim": {"claimName": n}} for n in used]}
 
 
-async def _fill(caches):
+def report(node, free, healthy=True, volumes=(), **status):
+    pool = dict.fromkeys(("totalBytes", "freeBytes", "maxVolumeBytes"), free)
+    pool |= {"name": "default", "type": "file", "healthy": healthy, "volumes": volumes}
+    return make(NodeStorage, node, status={"pools": [pool], **status})
+
+
+async def fill(caches):
     for informer in caches.informers:
         await informer.fill()
 
@@ -62,12 +68,10 @@ def plan(*objects, spec=(), status=(), free=FREE):
     known += [storage_class("zonal", "other.example.com", allowedTopologies=zone)]
     known += [storage_class("prompt", names.DRIVER, "Immediate")]
     for node, size in free.items():
-        pool = dict.fromkeys(("totalBytes", "freeBytes", "maxVolumeBytes"), size)
-        pool |= {"name": "default", "type": "file", "healthy": True}
         known += [
             make(Node, node, {"labels": {"name": node}}, status={"allocatable": {"cpu": "1"}})
         ]
-        known += [make(NodeStorage, node, status={"pools": [pool]})]
+        known += [report(node, size)]
     caches = Caches(Listing(known))
-    asyncio.run(_fill(caches))
+    asyncio.run(fill(caches))
     return Planner(caches), build_group(caches, pod, pod.claim_keys())

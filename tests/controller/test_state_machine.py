@@ -163,9 +163,28 @@ def test_a_pod_is_parked_until_a_node_holds_the_sum():
     placement = Placement()
     assert placement.at(0, "small", "small", free=NO_ROOM_FOR_TWO) == [Propose("")]
     assert placement.at(1, "", None, marked=True, free=NO_ROOM_FOR_TWO) == []
-    assert (placement.state.phase, placement.last.blocked.name) == (Phase.PARKED, "a")
+    assert (placement.state.phase, placement.last.blocked.claim.name) == (Phase.PARKED, "a")
     assert placement.events[0].startswith("No node can take a and b together.")
     assert placement.at(2, "", None, marked=True) == [Release()]
+
+
+@pytest.mark.parametrize(
+    ("others", "observed", "released"),
+    [
+        ([], {"free": FULL}, True),
+        ([None], {"free": FULL}, True),
+        ([None], {"free": NO_ROOM_FOR_TWO}, False),
+        ([None], {"free": FULL, "priority": 1}, False),
+        ([None], {"free": FULL, "others": [claim("static", "local"), volume("small")]}, False),
+    ],
+)
+def test_a_parked_pod_is_left_to_an_autoscaler_if_the_scheduler_sees_that_nothing_fits(
+    others, observed, released
+):
+    placement = Placement(phase=Phase.PARKED)
+    assert placement.at(1, "", *others, marked=True, **observed) == []
+    assert placement.last.retry_after == (4 if released else None)
+    assert placement.at(5, "", *others, marked=True, **observed) == [Release()] * released
 
 
 def test_a_pod_with_a_static_claim_is_parked_before_the_scheduler_can_strand_it():

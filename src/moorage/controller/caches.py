@@ -3,6 +3,7 @@
 from typing import Any
 
 from moorage.api import names
+from moorage.controller.placement.static_binding import availability_keys
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
 from moorage.kube.informer import Informer
@@ -51,7 +52,7 @@ class Caches(SnapshotCaches):
             lambda report: [name for pool in report.status.pools for name in pool.snapshots]
         )
         self._reserved = self.volumes.index(_reserved_for)
-        self.available = self.volumes.index(_available_in)
+        self.available = self.volumes.index(availability_keys)
         self.primes = self.claims.index(lambda claim: filter(None, [claim.prime_for]))
         self.populated = self.claims.index(lambda claim: [claim.uid] if claim.for_populator else [])
         self.nodes_by_label = self.nodes.index(lambda node: [names.node_label(node.name)])
@@ -65,12 +66,6 @@ class Caches(SnapshotCaches):
     def reserved_for(self, claim: Claim) -> list[PersistentVolume]:
         """The PVs, of any driver, that name the claim."""
         return [*self._reserved[claim.uid], *self._reserved[claim.key]]
-
-
-def _available_in(volume: PersistentVolume) -> list[str]:
-    """The class whose claims may take the PV, if it is free."""
-    free = volume.status.phase == "Available" and not volume.spec.claim_ref
-    return [volume.class_name] if free and not volume.deleting else []
 
 
 def _reserved_for(volume: PersistentVolume) -> list[Key | str]:

@@ -43,7 +43,7 @@ class Controller:
             placement = PlacementReconciler(kube, events, planner)
             router, contents = Router(kube, caches), MoorageContentRouter(kube, caches)
             queues: list[WorkQueue[Any]] = [
-                placement.queue,
+                *placement.queues,
                 router.claim_queue,
                 router.volume_queue,
                 contents.queue,

@@ -4,6 +4,7 @@ from moorage.api import names
 from moorage.controller.caches import Caches
 from moorage.kube import admission
 from moorage.kube.client import Kube
+from moorage.kube.node_storage import NodeStorage
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.storage import Claim, PersistentVolume
@@ -14,11 +15,17 @@ class Router:
         self.volume_queue = WorkQueue("volume-routing", self._route_volume)
         self.claim_queue = WorkQueue("claim-routing", self._route_claim)
         self._kube, self._caches = kube, caches
-        self._unroutable: set[Key] = set()
+        self._unroutable: dict[Key, str] = {}  # the PV's key, and its volume's name in a report
         caches.volumes.on_object(self._consider_volume)
         caches.claims.on_object(self._consider_claim)
-        for informer in (caches.nodes, caches.reports):
-            informer.on_change(lambda old, new: list(map(self.volume_queue.add, self._unroutable)))
+        caches.reports.on_change(self._report_changed)
+
+    def _report_changed(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
+        if self._unroutable:
+            came_or_went = _volumes_in(old) ^ _volumes_in(new)
+            for key, name in self._unroutable.items():
+                if name in came_or_went:
+                    self.volume_queue.add(key)
 
     def _consider_volume(self, volume: PersistentVolume) -> None:
         if self._caches.is_own(volume):
@@ -32,11 +39,11 @@ class Router:
             self.claim_queue.add(claim.key)
 
     async def _route_volume(self, key: Key) -> None:
-        self._unroutable.discard(key)
+        self._unroutable.pop(key, None)
         if (volume := self._caches.volumes.get(key)) is None:
             return
         if (label := self._volume_label(volume)) is None:
-            self._unroutable.add(key)
+            self._unroutable[key] = names.name_in(volume.spec.csi.volume_handle)
         elif volume.labels.get(names.NODE_LABEL) != label:
             await self._kube.annotate(volume, {}, {names.NODE_LABEL: label})
 
@@ -73,3 +80,7 @@ class Router:
             return claim.labels.get(names.NODE_LABEL)  # the PV may not be in the cache yet
         ours = self._caches.is_own(volume) and volume.bound_to(claim)
         return (self._volume_label(volume) or volume.labels.get(names.NODE_LABEL)) if ours else None
+
+
+def _volumes_in(report: NodeStorage | None) -> set[str]:
+    return {name for pool in report.status.pools for name in pool.volumes} if report else set()

@@ -53,6 +53,10 @@ class Recorder:
     def warning(self, about: Object, reason: str, message: str) -> None:
         self._record(about, "Warning", reason, message)
 
+    def has_posted(self, about: Object, reason: str, message: str) -> bool:
+        """Whether this is the latest message, and was not dropped for coming too soon."""
+        return self._last.get((about.uid, reason), ("",))[0] == shorten(message)
+
     async def run(self) -> None:
         while True:
             try:

@@ -158,6 +158,20 @@ def build_group(caches: Caches, pod: Pod | None, keys: list[Key]) -> ClaimGroup:
     return group
 
 
+def group_of(caches: Caches, claim: Claim, pods: list[Pod]) -> ClaimGroup:
+    """The group in which the claim is placed, given the pending pods that use it."""
+    groups = (build_group(caches, pod, pod.claim_keys()) for pod in pods if not pod.deleting)
+    return max(groups, key=_precedence, default=None) or build_group(caches, None, [claim.key])
+
+
+def _precedence(group: ClaimGroup) -> tuple[bool, bool, bool, int, str]:
+    """The rank of a pod among those that share a claim. The one being worked on is highest."""
+    assert group.pod
+    proposed = any(claim.annotations.get(names.PROPOSAL) == group.pod.uid for claim in group.claims)
+    selected = all(claim.selected_node for claim in group.claims)
+    return proposed, bool(group.pod.spec.node_name), selected, len(group.claims), group.pod.uid
+
+
 def target_of(caches: Caches, group: ClaimGroup) -> ClaimGroup | None:
     """The group of the pod for which a populator fills one of this group's claims."""
     for prime in group.claims:
@@ -173,14 +187,15 @@ def _prebound(caches: Caches, claim: Claim) -> PersistentVolume | None:
     return next((volume for volume in reserved if volume.suits(claim)), None)
 
 
-def _add_matches(caches: Caches, group: ClaimGroup, claim: Claim) -> MatchingVolumes:
-    """Count the PVs that a scheduler could bind the claim to. A pod with a nodeName has none."""
+def _add_matches(caches: Caches, group: ClaimGroup, claim: Claim) -> bool:
+    """Count the PVs that a scheduler could bind the claim to, and return whether there are any."""
     storage_class = caches.classes.named(claim.class_name)
     scheduled = group.pod and not group.pod.spec.node_name
     delayed = scheduled and storage_class and not storage_class.immediate
-    if matches := MatchingVolumes(claim, caches.available[claim.class_name] if delayed else ()):
+    if delayed and (matches := MatchingVolumes(claim, caches.available)):
         group.matches.append(matches)
-    return matches
+        return True
+    return False
 
 
 def _add_own(caches: Caches, group: ClaimGroup, claim: Claim, group_size: int) -> None:

@@ -14,6 +14,8 @@ from moorage.kube.events import Recorder
 from moorage.kube.storage import Claim
 from moorage.kube.timestamps import timestamp
 
+_FAILED = "ProvisioningFailed"
+
 
 class ClaimWriter:
     def __init__(self, kube: Kube, events: Recorder, planner: Planner) -> None:
@@ -34,9 +36,17 @@ class ClaimWriter:
             case state_machine.Nudge():
                 await self._write(group.claims[0], {names.NUDGE: timestamp()}, {})
             case state_machine.PostEvent(claim, message, warning=True):
-                self._events.warning(claim, "ProvisioningFailed", message)
+                self._events.warning(claim, _FAILED, message)
             case state_machine.PostEvent(claim, message):
                 self._events.normal(claim, "Steering", message)
+
+    def was_dropped(self, action: state_machine.Action) -> bool:
+        """Whether the action is a warning that the limit on Events kept from being posted."""
+        return (
+            isinstance(action, state_machine.PostEvent)
+            and action.warning
+            and not self._events.has_posted(action.claim, _FAILED, action.message)
+        )
 
     def _assume(self, group: ClaimGroup, node: str | None) -> None:
         held = self._planner.needs(group, node) if node else {}

@@ -1,7 +1,7 @@
 """A forecast of each pool's room: what its node reported, less what has been admitted since."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from moorage.api.capacity import PoolCapacity
@@ -19,6 +19,8 @@ class Ledger:
     """The pools' reports and the charges to them. Those are by claim UID, so none counts twice."""
 
     def __init__(self) -> None:
+        # Called with a node's name when its room may have changed.
+        self.on_change: Callable[[str], object] = lambda node: None
         self._pools: dict[str, dict[str, PoolReport]] = {}
         self._on_disk: dict[str, set[str]] = {}  # UIDs by node
         self._admitted: dict[str, Charge] = {}
@@ -30,6 +32,7 @@ class Ledger:
         return list(self._pools)
 
     def report(self, node: str, pools: Iterable[PoolReport] | None) -> None:
+        self.on_change(node)
         if pools is None:
             self._pools.pop(node, None)
             self._on_disk.pop(node, None)
@@ -105,6 +108,9 @@ class Ledger:
             charges.pop(uid, None)
         if after := self._admitted.get(uid) or self._assumed.get(uid):
             self._charged[after.node].add(uid)
+        if after != before:
+            for changed in filter(None, (before, after)):
+                self.on_change(changed.node)
 
 
 def _shortfall(room: PoolCapacity, needs: list[Need]) -> str | None:

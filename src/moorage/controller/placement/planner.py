@@ -100,6 +100,23 @@ class Planner:
         nodes = self.caches.nodes
         return (node.name for node in nodes if not self._exclusion(group, node, rejected))
 
+    def is_candidate(self, group: ClaimGroup, name: str) -> bool:
+        node = self.caches.nodes.named(name)
+        return node is not None and not self._exclusion(group, node, {})
+
+    def seems_to_fit(self, group: ClaimGroup, name: str) -> bool:
+        """Whether the scheduler could choose the node. It checks each claim's capacity alone."""
+        node = self.caches.nodes.named(name)
+        if not node or scheduler_unfit_reason(group.pod, node) or group.affinity_conflicts(node):
+            return False
+        new = group.needs_on(node)
+        for pending in (one for one in group.pending_claims if one.claim.uid in new):
+            pool, size = self.ledger.pool(name, pending.need.pool), pending.claim.requested_bytes
+            has_room = pool and pool.room.fits(size, pending.need.filesystem)
+            if not has_room or not pending.storage_class.allows(node.labels):
+                return False
+        return True
+
     def best(self, group: ClaimGroup, rejected: Mapping[str, str]) -> str | None:
         return next(iter(self.ranked(group, rejected)), None)
 

@@ -1,28 +1,31 @@
 """Placement's reconciler: it observes a claim's group, steps the state machine, and acts."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
+from typing import Any
 
 from moorage.api import names
 from moorage.controller.caches import PENDING_PODS
 from moorage.controller.placement import state_machine
-from moorage.controller.placement.claim_group import ClaimGroup, build_group, is_waiting
+from moorage.controller.placement.blocked import BlockedClaims
+from moorage.controller.placement.claim_group import ClaimGroup, group_of, is_waiting
 from moorage.controller.placement.claim_writer import ClaimWriter
 from moorage.controller.placement.planner import Planner
 from moorage.controller.placement.preemption import PodsByNode, PodsNotListed
 from moorage.controller.placement.state_machine import PlacementState, Rejection, Transition
 from moorage.kube import admission
 from moorage.kube.client import ApiError, Kube, Selector
-from moorage.kube.core import Node, Pod
+from moorage.kube.core import Pod
 from moorage.kube.events import Recorder
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
-from moorage.kube.storage import Claim
+from moorage.kube.storage import Claim, StorageClass
 from moorage.kube.timestamps import age
 from moorage.util import metrics
 
-_WAKE_SECONDS = 0.2
+_BUSY_SECONDS = 0.2
 _CACHE_LAG_SECONDS = 60
 # Kubernetes is about to name the provisioner on the claim, and warns the user if we write first.
 _PROVISIONER_DELAY_SECONDS = 0.05
@@ -36,29 +39,32 @@ class PlacementReconciler:
         self._writer = ClaimWriter(kube, events, planner)
         self._states = defaultdict[str, PlacementState](PlacementState)  # by pod's or claim's UID
         self._busy: set[Key] = set()
-        self._blocked: set[Key] = set()  # claims that any change in the cluster might let through
+        self._blocked = BlockedClaims(planner, self.queue.add)
+        self.queues: list[WorkQueue[Any]] = [self.queue, self._blocked.queue]
+        self._unbound = caches.claims.index(_class_if_unbound)
         metrics.CLAIMS_BLOCKED.set_function(lambda: len(self._blocked))
         caches.claims.on_change(self._claim_changed)
         caches.pods.on_change(self._pod_changed)
-        caches.nodes.on_change(self._node_changed)
-        caches.classes.on_object(lambda _: self._consider_all())
-        for informer in (caches.reports, caches.volumes, caches.snapshots, caches.contents):
-            informer.on_change(lambda old, new: self._wake())
+        caches.classes.on_object(self._class_changed)
 
     async def _reconcile(self, key: Key) -> float | None:
-        self._blocked.discard(key)
         claim = self._caches.claims.get(key)
         if claim is None or not is_waiting(self._caches, claim):
+            self._blocked.discard(key)
             return None
         group = await self._group_of(claim)
         if self._caches.claims.get(key) is not claim:
             return None  # the change queues it again
         keys = {member.key for member in group.claims}
         if not self._busy.isdisjoint(keys):
-            return _WAKE_SECONDS
+            return _BUSY_SECONDS
+        owner = (group.pod or claim).uid
+        state = self._states.get(owner, PlacementState())
+        if (left := self._blocked.settled_until(claim, group, state) - time.monotonic()) > 0:
+            return None if left == math.inf else left
+        self._blocked.discard(key)
         self._busy |= keys
         try:
-            owner = (group.pod or claim).uid
             return await self._apply(owner, group, await self._step(owner, claim, group))
         finally:
             self._busy -= keys
@@ -72,8 +78,7 @@ class PlacementReconciler:
             pending = Selector(fields=PENDING_PODS, namespace=claim.key.namespace)
             listed, _ = await self._kube.list(Pod, pending)
             pods = [pod for pod in listed if claim.key in pod.claim_keys()]
-        groups = (build_group(caches, pod, pod.claim_keys()) for pod in pods if not pod.deleting)
-        return max(groups, key=_precedence, default=None) or build_group(caches, None, [claim.key])
+        return group_of(caches, claim, pods)
 
     async def _step(self, owner: str, claim: Claim, group: ClaimGroup) -> Transition:
         pod_age = age(group.pod.metadata.creation_timestamp) if group.pod else 0
@@ -89,14 +94,16 @@ class PlacementReconciler:
     async def _apply(self, owner: str, group: ClaimGroup, transition: Transition) -> float | None:
         # Before any await, because the handlers below change the state during the writes.
         self._states[owner] = transition.state
-        if transition.blocked:
-            self._blocked.add(transition.blocked.key)
+        if blocked := transition.blocked:
+            self._blocked.add(group, transition, time.monotonic())
         for action in transition.actions:
             if isinstance(action, state_machine.Release):  # of refused claims too
                 self._drop_assumed(group.pod.claim_keys() if group.pod else [])
             try:
                 await self._writer.perform(group, action)
             except Exception as error:
+                if blocked:
+                    self._blocked.expire(blocked.claim.key)
                 if owner in self._states:
                     self._states[owner] = state_machine.on_failure(self._states[owner], action)
                 # As when its annotations are at their limit.
@@ -104,6 +111,8 @@ class PlacementReconciler:
                     message = f"The claim can't be annotated for its node. {error}"
                     self._events.warning(group.claims[0], "ProvisioningFailed", message)
                 raise
+        if blocked and any(map(self._writer.was_dropped, transition.actions)):
+            self._blocked.renew_later(blocked.claim.key)
         return transition.retry_after
 
     def on_filter(self, pod_uid: str, nodes: list[str]) -> None:
@@ -121,13 +130,11 @@ class PlacementReconciler:
             self._states.pop(claim.uid, None)
             self._planner.ledger.assume(claim.uid, None)
             self._blocked.discard(claim.key)
-            self._wake()
         elif old and (revoked := admission.of(old)) and not admission.of(new):
             for owner in [pod.uid for pod in pods] or [claim.uid]:
                 state, now = self._states[owner], time.monotonic()
                 self._states[owner] = state.reject(revoked.node, Rejection.BY_NODE, now)
-            self._wake()
-        for key in {claim.key, *(key for pod in pods for key in pod.claim_keys())}:
+        for key in self._with_siblings(claim):
             self._consider(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -145,13 +152,14 @@ class PlacementReconciler:
             for one in (claim, *self._caches.primes[claim.uid]):
                 self._consider(one.key)
 
-    def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if not old or not new or (old.spec, old.labels) != (new.spec, new.labels):
-            self._wake()
+    def _class_changed(self, changed: StorageClass) -> None:
+        for key in set().union(*map(self._with_siblings, self._unbound[changed.name])):
+            if key not in self._blocked:
+                self._consider(key)
 
-    def _consider_all(self) -> None:
-        for claim in self._caches.claims:
-            self._consider(claim.key)
+    def _with_siblings(self, claim: Claim) -> set[Key]:
+        pods = self._caches.pods_by_claim[claim.key]
+        return {claim.key, *(key for pod in pods for key in pod.claim_keys())}
 
     def _consider(self, key: Key) -> None:
         if (claim := self._caches.claims.get(key)) and is_waiting(self._caches, claim):
@@ -168,16 +176,7 @@ class PlacementReconciler:
     def _drop_assumed(self, keys: list[Key]) -> None:
         for claim in filter(None, map(self._caches.claims.get, keys)):
             self._planner.ledger.assume(claim.uid, None)
-        self._wake()
-
-    def _wake(self) -> None:
-        for key in self._blocked:
-            self.queue.add_after(key, _WAKE_SECONDS)
 
 
-def _precedence(group: ClaimGroup) -> tuple[bool, bool, bool, int, str]:
-    """The rank of a pod among those that share a claim. The one being worked on is highest."""
-    assert group.pod
-    proposed = any(claim.annotations.get(names.PROPOSAL) == group.pod.uid for claim in group.claims)
-    selected = all(claim.selected_node for claim in group.claims)
-    return proposed, bool(group.pod.spec.node_name), selected, len(group.claims), group.pod.uid
+def _class_if_unbound(claim: Claim) -> list[str]:
+    return [claim.class_name] if claim.wants_volume else []

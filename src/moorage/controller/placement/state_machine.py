@@ -26,6 +26,8 @@ _MIN_SILENCE, _MAX_SILENCE = 4, 11
 _REJECTION_SECONDS = 10
 # The scheduler can retry before its cache has the change that woke it, and then sleep for minutes.
 _NUDGE_SECONDS = 2
+# Published capacity has caught up with the nodes' reports by then.
+_MIN_PARKED_SECONDS = 5
 _POLL_SECONDS, _VICTIM_POLL_SECONDS = 0.5, 2
 
 
@@ -122,11 +124,20 @@ class PostEvent:
 Action = Admit | Propose | Release | Assume | Nudge | PostEvent
 
 
+class Blocked(NamedTuple):
+    """A claim to look at again when its group changes, or the answer of the nodes does."""
+
+    claim: Claim
+    weighed: ClaimGroup | None = None  # the group, if the outcome depends on the nodes
+    fits: bool = False  # whether some node can take it
+    seems_to_fit: bool = False  # it is parked only because the scheduler would think so
+
+
 class Transition(NamedTuple):
     state: PlacementState
     actions: Sequence[Action] = ()
     retry_after: float | None = None
-    blocked: Claim | None = None  # one to look at again when anything in the cluster changes
+    blocked: Blocked | None = None
 
 
 def step(state: PlacementState, seen: Observation, now: float) -> Transition:
@@ -138,9 +149,9 @@ def step(state: PlacementState, seen: Observation, now: float) -> Transition:
     if group.refusals or group.unsettled:
         warnings = [PostEvent(claim, str(error), warning=True) for claim, error in group.refusals]
         release = [Release()] if state.has_proposal else []
-        return Transition(state.reset(), [*warnings, *release], blocked=seen.claim)
+        return Transition(state.reset(), [*warnings, *release], blocked=Blocked(seen.claim))
     if all(claim.uid != seen.claim.uid for claim in group.claims):
-        return Transition(state, blocked=seen.claim)  # it is to get an existing PV
+        return Transition(state, blocked=Blocked(seen.claim))  # it is to get an existing PV
     proposed_for = {claim.annotations.get(names.PROPOSAL) for claim in group.claims} - {None}
     if proposed_for and not (pod and proposed_for == {pod.uid}):
         return _release(state)
@@ -246,10 +257,11 @@ def _help_unschedulable(
     if state.phase is not Phase.UNSCHEDULABLE:
         state = state.enter(Phase.UNSCHEDULABLE, now)
     # It stays blocked, so that we see the room go again, as it does when a rival takes it.
+    blocked = Blocked(group.claims[0], group, fits=True)
     if (left := state.since + _NUDGE_SECONDS - now) > 0:
-        return Transition(state, retry_after=left, blocked=group.claims[0])
+        return Transition(state, retry_after=left, blocked=blocked)
     nudge = [] if state.nudged else [Nudge()]
-    return Transition(replace(state, nudged=True), nudge, blocked=group.claims[0])
+    return Transition(replace(state, nudged=True), nudge, blocked=blocked)
 
 
 def _steer(state: PlacementState, seen: Observation, now: float, reason: str) -> Transition:
@@ -335,10 +347,28 @@ def _on_refusal(state: PlacementState, seen: Observation, now: float) -> Transit
 def _unpark(state: PlacementState, seen: Observation, now: float) -> Transition:
     group = seen.group
     if not any(seen.planner.candidates(group, state.rejected)):
-        return _report_unplaceable(state, seen, now)
+        return _stay_parked(state, seen, now)
     if group.pod and group.pod.has_priority and len(group.claims) > 1:
         state = replace(state, may_evict=True)
     return _withdraw(state, seen, now)
+
+
+def _stay_parked(state: PlacementState, seen: Observation, now: float) -> Transition:
+    """The warnings that no node fits, or a release if the scheduler can see that for itself.
+
+    No node suits a parked pod, not even one that an autoscaler thinks of adding.
+    """
+    group, planner = seen.group, seen.planner
+    several = len(group.needs) > 1
+    evicts = several and (state.may_evict or (group.pod and group.pod.has_priority))
+    if evicts or state.preempted_on or group.may_strand_pod or state.rejected:
+        return _report_unplaceable(state, seen, now)
+    if any(planner.seems_to_fit(group, node.name) for node in planner.caches.nodes):
+        blocked = Blocked(group.claims[0], group, seems_to_fit=True)
+        return _report_unplaceable(state, seen, now)._replace(blocked=blocked)
+    if (left := state.since + _MIN_PARKED_SECONDS - now) > 0:
+        return _report_unplaceable(state, seen, now)._replace(retry_after=left)
+    return _release(state)
 
 
 def _withdraw(state: PlacementState, seen: Observation, now: float) -> Transition:
@@ -378,8 +408,11 @@ def _report_unplaceable(state: PlacementState, seen: Observation, now: float) ->
     message, claims = seen.planner.explain(seen.group, state.rejected), seen.group.claims
     message = " ".join([message, *(seen.planner.explain_pinning(seen.group) or ())])
     left = max(state.rejected_at + _REJECTION_SECONDS - now, 0) if state.rejected else None
+    # With many claims blocked, an Event's figures are renewed only every few minutes.
+    message += " `moorage explain` gives the present figures."
     warnings = [PostEvent(claim, message, warning=True) for claim in claims]
-    return Transition(state if left else replace(state, rejected={}), warnings, left, claims[0])
+    state = state if left else replace(state, rejected={})
+    return Transition(state, warnings, left, Blocked(claims[0], seen.group))
 
 
 def _release(state: PlacementState, *events: PostEvent) -> Transition:

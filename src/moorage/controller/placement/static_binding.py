@@ -1,35 +1,42 @@
 """The existing PVs that the scheduler would bind a pod's claims to, on each node."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 
 from moorage.kube.core import Node
+from moorage.kube.informer import Index
 from moorage.kube.storage import Claim, PersistentVolume
 
 
-class MatchingVolumes:
-    """The available PVs that suit one claim, indexed by the node labels that they require."""
+def availability_keys(volume: PersistentVolume) -> list[Hashable]:
+    """A free PV's class, alone and with each of the node labels by which the PV is reached."""
+    if volume.status.phase != "Available" or volume.spec.claim_ref or volume.deleting:
+        return []
+    return [volume.class_name, *((volume.class_name, one) for one in _required_labels(volume))]
 
-    def __init__(self, claim: Claim, available: Iterable[PersistentVolume]) -> None:
-        self.claim = claim
-        self._by_label: defaultdict[tuple[str, str] | None, list[PersistentVolume]]
-        self._by_label = defaultdict(list)
-        selector = claim.spec.selector
-        for volume in available:
-            if volume.suits(claim) and (selector is None or selector.matches(volume.labels)):
-                for label in _required_labels(volume):
-                    self._by_label[label].append(volume)
+
+@dataclass(frozen=True)
+class MatchingVolumes:
+    """The available PVs that suit one claim, as the cache has them when it is asked."""
+
+    claim: Claim
+    available: Index[PersistentVolume] = field(compare=False)  # by `availability_keys`
 
     def __bool__(self) -> bool:
-        return bool(self._by_label)
+        return any(map(self._suits, self.available[self.claim.class_name]))
 
     def on(self, node: Node) -> list[PersistentVolume]:
+        class_name = self.claim.class_name
         return [
             volume
             for label in (None, *node.labels.items())
-            for volume in self._by_label.get(label, ())
-            if volume.reachable_from(node.name, node.labels)
+            for volume in self.available[class_name, label]
+            if self._suits(volume) and volume.reachable_from(node.name, node.labels)
         ]
+
+    def _suits(self, volume: PersistentVolume) -> bool:
+        selector = self.claim.spec.selector
+        return volume.suits(self.claim) and (selector is None or selector.matches(volume.labels))
 
 
 def bound_on(node: Node, matches: Iterable[MatchingVolumes]) -> set[str]:

@@ -82,6 +82,12 @@ class MoorageContentRouter(ContentRouter):
         holders = self.caches.reports_by_snapshot[names.name_in(handle)]
         return node_labels(names.node_label(holders[0].name)) if len(holders) == 1 else {}
 
+    def _wake(self) -> None:
+        # Here a node is found by two look-ups, which cost far less than a pass.
+        for content in filter(None, map(self.caches.contents.get, self._unroutable)):
+            if self._labels(content):
+                self.queue.add(content.key)
+
     async def report_unroutable(self, content: Content) -> float | None:
         """Fail the content, and let it be deleted, since no node will do either."""
         if (wait := _TIMEOUT_SECONDS - age(content.metadata.creation_timestamp)) > 0:
