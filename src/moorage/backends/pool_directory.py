@@ -1,7 +1,10 @@
 """The common part of the pools that live in a directory: marker, lock, records and free space."""
 
 import contextlib
+import dataclasses
+import errno
 import fcntl
+import functools
 import os
 import uuid
 from collections.abc import Mapping
@@ -9,12 +12,12 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.host import files
+from moorage.host import files, host_root
 from moorage.host.mount_table import MountTable
 from moorage.pools import record
-from moorage.pools.backend import Backend, Missing, PoolUsage
+from moorage.pools.backend import Backend, Missing, PoolKind, PoolUsage
 from moorage.pools.record import Entry, Unreadable, Volume
-from moorage.pools.spec import AbsolutePath, Reserve, SizedSpec
+from moorage.pools.spec import AbsolutePath, PoolSpec, Reserve, SizedSpec
 from moorage.util.errors import Conflict, Unavailable, WrongState
 from moorage.util.quantity import MiB
 
@@ -49,16 +52,35 @@ class _Identity(msgspec.Struct, kw_only=True):
 class PoolDirectory(Backend):
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
         super().__init__(spec)
-        path = Path(spec.path)
-        self._volumes = path / "volumes"
-        self._records = path / "records"
-        self._marker = path / "moorage-pool.json"
-        # Not in the marker, which can't be replaced while it is the lock.
-        self._identity_file = path / "moorage-identity.json"
-        self._path, self._kind, self._kubelet_dir = path, spec.type, kubelet_dir
+        self.root = Path("/")  # where the node's root directory is
+        self._location, self._kind, self._kubelet_dir = spec.path, spec.type, kubelet_dir
+        self._found: Path | None = None
         self._reserve = spec.reserve
         self._lock: int | None = None
         self._default_reserve = _RESERVE_BESIDE_KUBELET
+
+    @property
+    def _path(self) -> Path:
+        """The pool's directory as this process sees it. Finding it may block, as `open` may."""
+        self._found = self._found or host_root.resolve(self.root, self._location)
+        return self._found
+
+    @property
+    def _volumes(self) -> Path:
+        return self._path / "volumes"
+
+    @property
+    def _records(self) -> Path:
+        return self._path / "records"
+
+    @property
+    def _marker(self) -> Path:
+        return self._path / "moorage-pool.json"
+
+    @property
+    def _identity_file(self) -> Path:
+        # Not in the marker, which can't be replaced while it is the lock.
+        return self._path / "moorage-identity.json"
 
     def open(self, *, may_create: bool) -> str:
         """Lock the pool against other agents, and return its filesystem's name."""
@@ -71,16 +93,14 @@ class PoolDirectory(Backend):
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Unavailable(f"{self._path} is in use by another pool or process.") from None
+            raise Unavailable(f"{self._location} is in use by another pool or process.") from None
         marker = record.decode(_read(self._marker), _Marker, str(self._marker))
         if marker.type != self._kind:
-            raise WrongState(f"{self._path} holds a {marker.type} pool. Set that type again.")
+            raise WrongState(f"{self._location} holds a {marker.type} pool. Set that type again.")
         table = MountTable.read()
-        ours, *kubelets = (
-            table.place(path.resolve()).filesystem
-            for path in (self._path, self._kubelet_dir, Path("/"))
-        )
-        self._default_reserve = _RESERVE_BESIDE_KUBELET if ours in kubelets else _RESERVE_ELSEWHERE
+        ours = table.place(self._path).filesystem
+        shared = ours in host_root.system_filesystems(table, self.root, self._kubelet_dir)
+        self._default_reserve = _RESERVE_BESIDE_KUBELET if shared else _RESERVE_ELSEWHERE
         self._identify()
         return f"filesystem {ours}"
 
@@ -109,7 +129,7 @@ class PoolDirectory(Backend):
     def _usage(self, allocated: int) -> PoolUsage:
         status = os.statvfs(self._path)
         if status.f_flag & os.ST_RDONLY:
-            raise Unavailable(f"{self._path} is read-only. Check its disk, and mount it again.")
+            raise Unavailable(f"{self._location} is read-only. Check its disk, and mount it again.")
         reserve = (self._reserve or self._default_reserve).of(status.f_blocks * status.f_frsize)
         return PoolUsage(status.f_bavail * status.f_frsize, allocated, reserve)
 
@@ -152,15 +172,34 @@ class PoolDirectory(Backend):
                 )
 
     def _create(self) -> None:
-        self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for directory in (self._volumes, self._records):
-            directory.mkdir(mode=0o700, exist_ok=True)
+        try:
+            for directory in (self._path, self._volumes, self._records):
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            if error.errno != errno.EROFS:
+                raise
+            raise Unavailable(
+                f"{self._location} is on a read-only filesystem. Mount a disk there, give the pool "
+                "a path under /var, or give it a nodeSelector that leaves this node out."
+            ) from None
         files.remove(self._identity_file)  # of a pool that was here, and has been wiped
         files.write_atomically(self._marker, record.encode(_Marker(type=self._kind)))
         files.sync_directory(self._path.parent)
 
     def _vanished(self) -> Missing:
-        return Missing(f"The pool at {self._path} is gone. Check that its disk is mounted.")
+        return Missing(f"The pool at {self._location} is gone. Check that its disk is mounted.")
+
+
+def beneath(root: Path, kinds: tuple[PoolKind, ...]) -> tuple[PoolKind, ...]:
+    """The same kinds, for a container that has the node's root directory mounted at `root`."""
+
+    def make(kind: PoolKind, spec: PoolSpec, kubelet_dir: Path) -> Backend:
+        backend = kind.make(spec, kubelet_dir)
+        if isinstance(backend, PoolDirectory):
+            backend.root = root
+        return backend
+
+    return tuple(dataclasses.replace(kind, make=functools.partial(make, kind)) for kind in kinds)
 
 
 def _read(path: Path) -> bytes:

@@ -31,10 +31,17 @@ class Mount(NamedTuple):
     fstype: str
     source: str
     shared: bool  # whether mounts beneath it propagate
+    options: str  # the filesystem's
 
     @property
     def attributes(self) -> int:
         return parse_mountinfo(self.flags)
+
+    @property
+    def upper_directory(self) -> str | None:
+        """Where an overlay keeps its changes, as the process that mounted it named the place."""
+        found = re.search(r"(?:^|,)upperdir=([^,]+)", self.options)
+        return found[1] if found else None
 
 
 class MountTable:
@@ -120,6 +127,7 @@ def _parse(line: str) -> Mount:
     if "\\" in line:
         fields = [_ESCAPE.sub(lambda match: chr(int(match[1], 8)), field) for field in fields]
     mount_id, parent, filesystem, root, point, flags = fields[:6]
-    fstype, source = fields[(end := fields.index("-", 6)) + 1 :][:2]
+    fstype, source, options = fields[(end := fields.index("-", 6)) + 1 :][:3]
     shared = any(field.startswith("shared:") for field in fields[6:end])
-    return Mount(mount_id, parent, Place(filesystem, root), point, flags, fstype, source, shared)
+    shows = Place(filesystem, root)
+    return Mount(mount_id, parent, shows, point, flags, fstype, source, shared, options)

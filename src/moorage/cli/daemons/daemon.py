@@ -45,6 +45,19 @@ def add_driver_flags(flags: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="kubelet's root directory (default: %(default)s)",
     )
+    flags.add_argument(
+        "--host-root",
+        type=_directory,
+        default=Path("/"),
+        metavar="DIR",
+        help="in a container, where the node's / is mounted; pools' paths are beneath it",
+    )
+
+
+def _directory(text: str) -> Path:
+    if not os.path.isdir(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no directory. Mount the node's / there.")
+    return Path(text)
 
 
 def add_cluster_flags(flags: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from moorage.api import names
 from moorage.backends.kinds import KINDS
+from moorage.backends.pool_directory import beneath
 from moorage.cli.daemons import daemon
 from moorage.driver.server import serving_driver
 from moorage.pools.manager import PoolManager
@@ -33,7 +34,8 @@ def main(argv: list[str]) -> None:
 
 async def _serve(options: argparse.Namespace) -> None:
     node = names.check_node_name(options.node_name)
-    volumes = VolumeManager(PoolManager(KINDS, options.kubelet_dir, node))
+    kinds = beneath(options.host_root, KINDS)
+    volumes = VolumeManager(PoolManager(kinds, options.kubelet_dir, node))
     reloader = Reloader(options.pools, volumes.pools, lambda: dict(options.node_label))
     await reloader.start()
     async with serving_driver(options.endpoint, volumes, node, options.kubelet_dir):

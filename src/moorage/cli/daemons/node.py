@@ -14,6 +14,7 @@ from typing import Any
 from moorage.admin import host_checks
 from moorage.api import names
 from moorage.backends.kinds import KINDS
+from moorage.backends.pool_directory import beneath
 from moorage.cli.daemons import daemon, probes
 from moorage.csi.client import DriverClient, connect
 from moorage.driver.registration import Registrar
@@ -96,8 +97,9 @@ class _NodeDaemon:
         self._registrar = Registrar(
             names.DRIVER, self._socket, self._kubelet_dir / "plugins_registry"
         )
+        kinds = beneath(options.host_root, KINDS)
         pools = PoolManager(
-            KINDS, self._kubelet_dir, self._name, lambda: self._agent.named_handles()
+            kinds, self._kubelet_dir, self._name, lambda: self._agent.named_handles()
         )
         self._volumes = VolumeManager(pools)
         self._labels: Mapping[str, str] = {}
