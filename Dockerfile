@@ -4,7 +4,7 @@ ARG BASE=debian:12-slim
 FROM ${BASE} AS tools
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        btrfs-progs e2fsprogs kmod lvm2 openssl python3 thin-provisioning-tools tini util-linux xfsprogs \
+        btrfs-progs e2fsprogs lvm2 mount openssl python3 thin-provisioning-tools tini util-linux xfsprogs \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin
 
 FROM tools AS build
@@ -19,6 +19,7 @@ RUN python3 -m venv --without-pip /opt/moorage \
 
 FROM tools
 COPY --from=build /opt/moorage /opt/moorage
+COPY image/modprobe /usr/sbin/modprobe
 ENV PATH=/opt/moorage/bin:/usr/sbin:/usr/bin:/sbin:/bin PYTHONUNBUFFERED=1
 # The node's agent needs root, and its DaemonSet says so.
 USER 65532:65532
