@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from moorage.host.files import closing
-from moorage.host.mount_options import ATIME_MASK, MountOptions
+from moorage.host.mount_options import ATIME_MASK, READ_ONLY, MountOptions
 from moorage.host.syscalls import libc, syscall
 from moorage.util.errors import Invalid, Unavailable, WrongState
 
@@ -50,6 +50,12 @@ def bind(source: Path, target: Path, attributes: int = 0) -> None:
             change = struct.pack("=QQ16x", attributes, cleared)
             syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, change, len(change))
         _attach(tree, target)
+
+
+def make_read_only(target: Path) -> None:
+    """Change one mount, and neither its filesystem nor the mounts beneath it."""
+    change = struct.pack("=Q24x", READ_ONLY)
+    syscall(_MOUNT_SETATTR, _AT_FDCWD, bytes(target), 0, change, len(change))
 
 
 def unmount(target: Path) -> None:

@@ -32,6 +32,7 @@ class Machine:
         self.disk = directory.state / "machines" / name
         self.pid_file = self.disk.with_suffix(".pid")
         self.logs = directory.logs / name
+        self.restricted = name in plan.options.restricted_nodes
         self.cgroups = Cgroups(plan.cgroup_parents, f"moorage-{plan.id}-{name}")
 
     def write(self, path: str, content: str | dict[str, object]) -> None:

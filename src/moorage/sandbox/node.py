@@ -1,8 +1,11 @@
 """A node: containerd, kubelet, a disk for its pool, and Moorage's agent."""
 
+import os
+import stat
 from pathlib import Path
 
 from moorage.api import names
+from moorage.host.commands import run
 from moorage.host.files import make_image
 from moorage.sandbox import images, network
 from moorage.sandbox.component import Component, http_probe
@@ -178,4 +181,8 @@ class SandboxNode:
             disk.parent.mkdir(parents=True)
             make_image(disk, pool_disk_size(self.machine.plan.options.pool_size), sparse=True)
             self.machine.run("mkfs.xfs", "-q", "-m", "reflink=1", "-l", "size=64m", _POOL_DISK)
-        self.machine.run("mount", "-t", "xfs", "-o", "loop,X-mount.mkdir", _POOL_DISK, POOL_PATH)
+        source, options = _POOL_DISK, "loop,X-mount.mkdir"
+        if self.machine.restricted:  # its /dev has no loop device for mount to find
+            source, options = run("losetup", "--find", "--show", disk).strip(), "X-mount.mkdir"
+            os.mknod(self.machine.path(source), stat.S_IFBLK | 0o600, os.stat(source).st_rdev)
+        self.machine.run("mount", "-t", "xfs", "-o", options, source, POOL_PATH)

@@ -26,6 +26,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     bare: bool = False
     extender: bool = False
     kubernetes: str = versions.NEWEST
+    # Nodes with a tmpfs /dev and a read-only /sys, as in kind, and a read-only root, as in Talos.
+    restricted_nodes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not 1 <= self.nodes <= MAX_NODES:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import uuid
 from pathlib import Path
 
@@ -36,6 +37,9 @@ def assemble(machine: Machine) -> None:
     if not (root / "etc/machine-id").exists():
         _populate(machine)
     mounts.bind(root, root)  # only a mount can become the root
+    if machine.restricted:
+        _bind(root / "var", root, "/var")  # a mount of its own stays writable
+        _mount("tmpfs", root / "tmp")
     _mount("tmpfs", root / "run", "mode=755")
     _mount_kernel_interfaces(machine)
     _mask_sysctls(root)
@@ -44,6 +48,8 @@ def assemble(machine: Machine) -> None:
     _bind(machine.directory.images, root, protocol.IMAGES, READ_ONLY)
     # On a disk, unpacking images and removing them again take most of a minute.
     _mount("tmpfs", root / "var/lib/containerd", "mode=711")
+    if machine.restricted:
+        mounts.make_read_only(root)
 
 
 def _populate(machine: Machine) -> None:
@@ -67,16 +73,28 @@ def _populate(machine: Machine) -> None:
 
 def _mount_kernel_interfaces(machine: Machine) -> None:
     root = machine.disk
-    _bind(Path("/dev"), root, "/dev")  # the real one, where new loop devices appear
+    if machine.restricted:
+        _copy_devices(root / "dev")
+    else:
+        _bind(Path("/dev"), root, "/dev")  # the real one, where new loop devices appear
     _mount("devpts", root / "dev/pts", "ptmxmode=666")
     _mount("tmpfs", root / "dev/shm")
     _mount("proc", root / "proc")
-    _mount("sysfs", root / "sys")
+    _mount("sysfs", root / "sys", "ro" if machine.restricted else "rw")
     hierarchies = machine.cgroups.by_hierarchy
     if cgroups.ROOT not in hierarchies:
         _mount("tmpfs", root / cgroups.ROOT.relative_to("/"), "mode=755")
     for point, cgroup in hierarchies.items():
         _bind(cgroup, root, point)
+
+
+def _copy_devices(target: Path) -> None:
+    """Make a /dev that the kernel doesn't keep. It starts with no block device."""
+    _mount("tmpfs", target, "mode=755")
+    for name in ("full", "kmsg", "loop-control", "null", "ptmx", "random", "urandom", "zero"):
+        status = os.stat(f"/dev/{name}")
+        os.mknod(target / name, stat.S_IFCHR, status.st_rdev)
+        (target / name).chmod(stat.S_IMODE(status.st_mode))
 
 
 def _mask_sysctls(root: Path) -> None:
