@@ -7,6 +7,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# For every object and pod. No selector holds them, so they can be changed.
+commonLabels: {}
+
 # The pools file, the same for every node.
 pools:
   - name: default
@@ -20,14 +23,18 @@ storageClasses:
     fsType: xfs
     # true, false, or auto: the cluster's default only while it has no other.
     default: auto
-    # Also reclaimPolicy, volumeBindingMode, allowVolumeExpansion, mountOptions and parameters.
+    # Also annotations, reclaimPolicy, volumeBindingMode, allowVolumeExpansion, allowedTopologies,
+    # mountOptions, rootMode (in quotes, like "0770"), sectorSize, mkfsOptions and parameters.
 
 snapshots:
   # Bind VolumeSnapshots to contents. Only for a cluster that has no snapshot-controller.
   bind: false
-  # Made if the cluster has the snapshot CRDs. Empty for none.
-  className: moorage
+  # The VolumeSnapshotClass. true, false, or auto: unless Helm can see that its CRD is missing.
+  createClass: auto
+  className: moorage # empty for none
   deletionPolicy: Delete
+  annotations: {}
+  labels: {}
 
 # Restores and clones on another node than their source's. Agents reach each other on port 9443.
 copies:
@@ -36,6 +43,12 @@ copies:
 
 # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
 kubeletDir: /var/lib/kubelet
+
+# Give the agents an SCC, and the other pods no fixed user. true, false, or auto: if Helm sees its API.
+openshift: auto
+# Let kubelet mount volumes with a pod's SELinux context, instead of relabelling every file.
+# true, false, or auto: on OpenShift, unless there is a directory pool.
+seLinuxMount: auto
 
 log:
   level: info
@@ -50,7 +63,14 @@ node:
   resources:
     requests: {cpu: 20m, memory: 128Mi}
   maxUnavailable: 1
+  affinity: {}
   podAnnotations: {}
+  podLabels: {}
+  # Reach the pools through the node's /, which must be a shared mount. With false, each pool's path
+  # is mounted instead, on every node.
+  mountHostRoot: true
+  # Put files/12-moorage.rules in the node's /run/udev/rules.d, so that its udev probes no volume.
+  udevRules: true
 
 controller:
   replicas: 2
@@ -61,7 +81,9 @@ controller:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   resources:
     requests: {cpu: 20m, memory: 128Mi}
+  affinity: {}
   podAnnotations: {}
+  podLabels: {}
 
 # A second stock scheduler that asks Moorage first. Pods choose it with schedulerName.
 extender:

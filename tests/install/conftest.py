@@ -51,9 +51,13 @@ def pytest_collection_finish(session):
 
 @pytest.fixture(scope="module")
 def release(pytestconfig, tmp_path_factory):
-    """The chart, installed on two nodes that had nothing of Moorage's."""
+    """The chart, installed on two nodes that had nothing of Moorage's.
+
+    node-2 has a tmpfs /dev and a read-only /sys, as in kind, and a read-only root, as in Talos.
+    """
     directory = tmp_path_factory.mktemp("install") / "sandbox"
-    sandbox = up(directory, Options(nodes=2, pool_size=4 * GiB, bare=True))
+    options = Options(nodes=2, pool_size=4 * GiB, bare=True, restricted_nodes=("node-2",))
+    sandbox = up(directory, options)
     try:
         sandbox.load_image(pytestconfig.stash[BUILD].archive())
         release = Release(sandbox)

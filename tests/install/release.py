@@ -4,13 +4,16 @@ import contextlib
 import shutil
 import subprocess
 from importlib.resources import files
+from pathlib import Path
 
 from tests.support.admin import CHART, Admin
 from tests.support.api import Api, name_of
+from tests.support.cluster import IDLE, claim_spec
 from tests.support.cluster import IMAGE as BUSYBOX
 from tests.support.waiting import until
 
 IMAGE = "sandbox.invalid/moorage:test"
+FIRST_CHART = Path(__file__).with_name("released") / "moorage-0.1.0.tgz"
 
 # It counts without a gap for as long as it runs, and stops at the first write that fails.
 _DATABASE = f"""
@@ -63,10 +66,13 @@ class Release(Api):
         return result.stdout
 
     def install(self):
+        self.start_installing(CHART)
+        self.wait_until_well()
+
+    def start_installing(self, chart):
         repository, tag = IMAGE.split(":")
         values = f"--set=image.repository={repository},image.tag={tag},snapshots.bind=true"
-        self.helm("install", "moorage", CHART, "--create-namespace", values)
-        self.wait_until_well()
+        self.helm("install", "moorage", chart, "--create-namespace", values)
 
     def wait_until_well(self):
         for workload in ("daemonset/moorage-node", "deployment/moorage-controller"):
@@ -78,6 +84,21 @@ class Release(Api):
         """Each replica's pod, once it runs."""
         self.kubectl("apply", "--filename=-", stdin=_DATABASE)
         return [self.running(pod) for pod in REPLICAS]
+
+    def start_pod(self, name, node, **claim):
+        """A pod with a new claim of the same name at /data, which may be a raw device."""
+        self.create("pvc", name, spec=claim_spec("300Mi", None) | claim)
+        container = {"name": "idle", "image": BUSYBOX, "command": ["sh", "-c", IDLE]}
+        if claim.get("volumeMode") == "Block":
+            container["volumeDevices"] = [{"name": "data", "devicePath": "/data"}]
+        else:
+            container["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+        volume = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
+        spec = {"containers": [container], "volumes": [volume]}
+        self.create("pod", name, spec=spec | {"nodeSelector": {"kubernetes.io/hostname": node}})
+
+    def pools(self, node):
+        return {pool["name"]: pool for pool in self.get("nodestorage", node)["status"]["pools"]}
 
     def running(self, pod):
         def runs():
@@ -113,10 +134,13 @@ class Release(Api):
     def wipe_etcd(self):
         with self._without_etcd():
             pass
-        crds = files("moorage.sandbox") / "manifests/snapshot-crds.yaml"
-        self.kubectl("create", "--validate=false", f"--filename={crds}")
         for node in self.sandbox.nodes.values():
             node.wait_until_ready()
+
+    def add_snapshot_crds(self):
+        crds = files("moorage.sandbox") / "manifests/snapshot-crds.yaml"
+        self.kubectl("create", "--validate=false", f"--filename={crds}")
+        self.kubectl("wait", "--for=condition=Established", f"--filename={crds}")
 
     @contextlib.contextmanager
     def _without_etcd(self):

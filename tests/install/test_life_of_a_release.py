@@ -1,5 +1,6 @@
 """The real image and chart, from installing to losing etcd. The tests share one cluster."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from moorage.util.quantity import MiB
-from tests.install.release import REPLICAS
-from tests.support.admin import CHART
+from tests.install.release import FIRST_CHART, REPLICAS
+from tests.support.admin import CHART, ROOT
 from tests.support.api import name_of
-from tests.support.cluster import IDLE, IMAGE, SELECTED_NODE, claim_spec
+from tests.support.cluster import SELECTED_NODE, claim_spec
 from tests.support.waiting import until
 
 # Whichever test is first waits for the image.
@@ -28,15 +29,10 @@ def test_one_command_gives_volumes_snapshots_and_resize(release):
         "snapshot", "backup", spec={"source": {"persistentVolumeClaimName": "data-db-0"}}
     )
     source = {"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "backup"}
-    reader = {"name": "reader", "image": IMAGE, "command": ["sh", "-c", IDLE]}
-    reader["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
     # One on each node, so one of them is copied from pod to pod.
     readers = {f"restored-{node}": node for node in release.sandbox.nodes}
     for name, node in readers.items():
-        release.create("pvc", name, spec=claim_spec("300Mi", None, dataSource=source))
-        volume = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
-        spec = {"containers": [reader], "volumes": [volume]}
-        release.create("pod", name, spec=spec | {"nodeSelector": {"kubernetes.io/hostname": node}})
+        release.start_pod(name, node, dataSource=source)
     release.patch("pvc", "data-db-1", spec={"resources": {"requests": {"storage": "600Mi"}}})
 
     for name in readers:
@@ -53,6 +49,34 @@ def test_one_command_gives_volumes_snapshots_and_resize(release):
 
     until(lambda: used() > 19 * MiB)
     assert release.admin.items("snapshots")[0]["restores"] == list(readers)
+
+
+def test_a_node_with_a_tmpfs_dev_and_a_read_only_root_serves_volumes(release):
+    def on_node(*command):
+        return release.sandbox.exec("node-2", *command)
+
+    def mount(point):
+        kind, options = on_node("findmnt", "--noheadings", "-o", "FSTYPE,OPTIONS", point).split()
+        return kind, options.split(",")[0]
+
+    assert (mount("/dev"), mount("/sys")) == (("tmpfs", "rw"), ("sysfs", "ro"))
+    assert mount("/")[1] == "ro"
+    before = release.volumes()
+    modes = {"files": "Filesystem", "raw": "Block"}
+    for name, mode in modes.items():
+        release.start_pod(name, "node-2", volumeMode=mode)
+
+    for name, path in (("files", "/data/file"), ("raw", "/data")):
+        release.running(name)
+        assert release.sh(name, f"echo kept | dd of={path} conv=fsync; head -c 4 {path}") == "kept"
+    device = Path(release.sh("files", "awk '$2 == \"/data\" { print $1 }' /proc/mounts"))
+    assert Path("/sys/block", device.name, "queue/discard_max_bytes").read_text() == "0\n"
+    assert mount("/sys") == ("sysfs", "ro")
+
+    for kind in ("pod", "pvc"):
+        for name in modes:
+            release.delete(kind, name)
+    until(lambda: release.volumes() == before)
 
 
 def test_the_commands_work_as_a_plugin_of_kubectl(release):
@@ -75,6 +99,24 @@ def test_the_wheel_holds_the_chart_that_the_sandbox_needs(release):
     assert {CHART / name for name in listed.split()} == set(filter(Path.is_file, CHART.rglob("*")))
 
 
+def test_every_node_gets_the_udev_rules(release):
+    rules = CHART / "files/12-moorage.rules"
+    for node in release.sandbox.nodes:
+        installed = release.sandbox.exec(node, "cat", f"/run/udev/rules.d/{rules.name}")
+        assert installed == rules.read_text()
+
+
+def test_the_images_lvm_asks_the_kernel_for_modules(release):
+    script = (
+        "grep -a -o /sbin/modprobe /usr/sbin/lvm && test -x /sbin/modprobe && cat /sbin/modprobe"
+    )
+    said = release.kubectl(
+        "exec", "-n", "moorage", "daemonset/moorage-node", "--", "sh", "-c", script
+    )
+
+    assert said.endswith((ROOT / "image/modprobe").read_text())
+
+
 def test_the_api_server_accepts_the_extender_in_a_restricted_namespace(release):
     values = "--set=extender.enabled=true,extender.image.repository=kube-scheduler"
     shown = ("--show-only=templates/scheduler.yaml", "--show-only=templates/controller.yaml")
@@ -85,31 +127,63 @@ def test_the_api_server_accepts_the_extender_in_a_restricted_namespace(release):
     release.kubectl("create", "--dry-run=server", "--warnings-as-errors", "-f", "-", stdin=manifest)
 
 
-def test_an_upgrade_does_not_disturb_a_writing_pod(release):
+def test_an_upgrade_adds_pools_and_classes_and_does_not_disturb_a_writing_pod(release):
     before = release.start_database()
     daemons = set(map(name_of, release.list("pod", "moorage")))
-    pools = '[{"name": "default", "type": "file", "path": "/var/lib/moorage/default"},'
-    pools += '{"name": "more", "type": "file", "path": "/var/lib/moorage/more", "size": "64Mi"}]'
+    first = {"kubernetes.io/hostname": "node-1"}
+    pools = [
+        {"name": "default", "type": "file", "path": "/var/lib/moorage/default"},
+        {"name": "images", "type": "file", "path": "/var/lib/containerd/pool"},
+        # The other node could not even make this directory.
+        {"name": "one", "type": "file", "path": "/mnt/one", "size": "64Mi", "nodeSelector": first},
+        # For no node, but every agent then shares lvm's directories with its node.
+        {"name": "none", "type": "lvm", "volumeGroup": "none", "nodeSelector": {"no": "node"}},
+    ]
+    topology = {"matchLabelExpressions": [{"key": "moorage.dev/node", "values": ["node-1"]}]}
+    values = {
+        "pools": pools,
+        "storageClasses": {"one": {"pool": "one", "allowedTopologies": [topology]}},
+        "commonLabels": {"team": "storage"},
+        "seLinuxMount": True,
+    }
 
-    changes = ("--set=log.format=text,node.maxUnavailable=2", f"--set-json=pools={pools}")
+    changes = [f"--set-json={key}={json.dumps(value)}" for key, value in values.items()]
+    changes.append("--set=log.format=text,node.maxUnavailable=2")
     release.helm("upgrade", "moorage", CHART, "--reset-then-reuse-values", *changes)
     release.wait_until_well()
 
     until(lambda: daemons.isdisjoint(map(name_of, release.list("pod", "moorage"))))
-    until(lambda: [row["healthy"] for row in release.admin.items("status")] == [True] * 4)
+    until(lambda: [row["healthy"] for row in release.admin.items("status")] == [True] * 5)
     assert_still_writing(release, before)
+    assert release.pools("node-2").keys() == {"default", "images"}
+    assert release.sandbox.machine("node-1").path("/mnt/one/moorage-pool.json").exists()
+    assert release.get("class", "one")["allowedTopologies"] == [topology]
+    assert release.get("csidriver", "csi.moorage.dev")["spec"]["seLinuxMount"]
+    assert len(release.list("pod", "moorage", labelSelector="team=storage")) == 4
+    # The images' filesystem is neither the node's root nor kubelet's.
+    images = os.statvfs(release.sandbox.machine("node-1").path("/var/lib/containerd"))
+    left = images.f_bavail - release.pools("node-1")["images"]["freeBytes"] / images.f_frsize
+    assert 0.15 < left / images.f_blocks < 0.17
 
 
-def test_uninstalling_and_installing_again_loses_nothing(release):
+def test_uninstalling_and_then_upgrading_from_the_first_chart_loses_nothing(release):
     before, volumes = release.start_database(), release.volumes()
 
     release.helm("uninstall", "moorage")
     until(lambda: not release.list("pod", "moorage"))
     assert_still_writing(release, before)
     counted = release.count("db-0")
-    release.install()
+    release.start_installing(FIRST_CHART)
+    # Its agents reach the pool by another path, and the next ones must know what they attached.
+    release.start_pod("earlier", "node-1")
+    release.running("earlier")
+    release.helm("upgrade", "moorage", CHART, "--reuse-values", "--set=node.maxUnavailable=2")
+    release.wait_until_well()
 
-    assert release.volumes() == volumes
+    assert_still_writing(release, before)
+    for kind in ("pod", "pvc"):
+        release.delete(kind, "earlier")
+    until(lambda: release.volumes() == volumes)
     release.kubectl("delete", "pod", "db-0")
     release.running("db-0")
     assert release.count("db-0") >= counted
@@ -150,7 +224,12 @@ def test_after_etcd_is_wiped_recover_brings_a_statefulsets_data_back(release):
     counted = list(map(release.count, REPLICAS))
 
     release.wipe_etcd()
+    planned = release.helm("install", "moorage", CHART, "--dry-run=server")
+    assert "kind: StorageClass" in planned
+    assert "kind: VolumeSnapshotClass" not in planned  # its CRD has gone too
+    release.add_snapshot_crds()
     release.install()
+    assert release.get("snapshotclass", "moorage")
     assert release.volumes() == []
     until(lambda: release.admin("recover") and release.volumes() == volumes)
     release.start_database()

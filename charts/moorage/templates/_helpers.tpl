@@ -1,8 +1,24 @@
 {{/* A cluster has one driver of this name, so no object is named after the release. */}}
 
+{{/* Takes labels that the user gave, and passes them on as JSON unless a selector goes by one. */}}
+{{- define "moorage.givenLabels" -}}
+{{- range $key, $_ := pick . "app.kubernetes.io/name" "app.kubernetes.io/component" }}
+  {{- fail (printf "Moorage's pods are selected by the label %s. Remove it from commonLabels and podLabels." $key) }}
+{{- end }}
+{{- toJson . }}
+{{- end }}
+
+{{/* Every object's labels, as JSON. */}}
 {{- define "moorage.labels" -}}
-app.kubernetes.io/name: moorage
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- $common := include "moorage.givenLabels" (.Values.commonLabels | default dict) | fromJson }}
+{{- merge $common (dict "app.kubernetes.io/name" "moorage" "app.kubernetes.io/version" .Chart.AppVersion) | toJson }}
+{{- end }}
+
+{{/* A pod's labels, as JSON. Takes the root, the component's name and its values. */}}
+{{- define "moorage.podLabels" -}}
+{{- $given := merge dict ((index . 2).podLabels | default dict) ((first .).Values.commonLabels | default dict) }}
+{{- $selector := include "moorage.selector" (index . 1) | fromYaml }}
+{{- merge $selector (include "moorage.givenLabels" $given | fromJson) | toJson }}
 {{- end }}
 
 {{/* Takes the component's name. */}}
@@ -17,14 +33,21 @@ app.kubernetes.io/component: {{ . }}
 priorityClassName: {{ $values.priorityClassName | quote }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 tolerations: {{ toJson $values.tolerations }}
+{{- with $values.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 enableServiceLinks: false
 {{- end }}
 
-{{/* What the containers of both daemons have in common. */}}
-{{- define "moorage.daemon" -}}
+{{- define "moorage.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What the containers of both daemons have in common. */}}
+{{- define "moorage.daemon" -}}
+{{ include "moorage.image" . }}
 env:
   - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
   - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
@@ -55,10 +78,20 @@ readinessProbe:
 - --log-format={{ .Values.log.format }}
 {{- end }}
 
+{{- define "moorage.privileged" -}}
+privileged: true
+runAsUser: 0
+runAsGroup: 0
+# A pool whose path isn't mounted must not be made inside the container, to vanish with it.
+readOnlyRootFilesystem: true
+{{- end }}
+
 {{- define "moorage.unprivileged" -}}
 runAsNonRoot: true
+{{- if not (include "moorage.openshift" .) }}{{/* OpenShift gives each namespace its own users. */}}
 runAsUser: 65532
 runAsGroup: 65532
+{{- end }}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
@@ -76,6 +109,7 @@ metadata:
   {{- if eq $kind "Role" }}
   namespace: {{ $namespace | quote }}
   {{- end }}
+  labels: {{ include "moorage.labels" (first .) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ index . 2 }}}
 subjects: [{kind: ServiceAccount, name: {{ index . 3 }}, namespace: {{ $namespace | quote }}}]
 {{- end }}

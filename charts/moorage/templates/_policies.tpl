@@ -1,15 +1,15 @@
-{{/* Binds the policy of this name and begins it. The caller goes on with the rest of its spec. */}}
+{{/* Binds a policy and begins it. Takes the root and a name. The caller goes on with its spec. */}}
 {{- define "moorage.policy" -}}
+{{- $name := last . -}}
+{{- $labels := include "moorage.labels" (first .) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: {{ . }}}
-spec: {policyName: {{ . }}, validationActions: [Deny]}
+metadata: {name: {{ $name }}, labels: {{ $labels }}}
+spec: {policyName: {{ $name }}, validationActions: [Deny]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ . }}
-  labels: {app.kubernetes.io/name: moorage}
+metadata: {name: {{ $name }}, labels: {{ $labels }}}
 spec:
   failurePolicy: Fail
 {{- end }}
@@ -18,7 +18,7 @@ spec:
 Begins a policy on what agents write. Takes the root, a name, an API group and its resources.
 */}}
 {{- define "moorage.agentPolicy" -}}
-{{ include "moorage.policy" (printf "moorage-node-%s" (index . 1)) }}
+{{ include "moorage.policy" (list (first .) (printf "moorage-node-%s" (index . 1))) }}
   matchConstraints:
     resourceRules:
       - apiGroups: [{{ index . 2 | quote }}]

@@ -9,7 +9,7 @@
 {{- $pools := list }}
 {{- range .Values.pools }}{{ $pools = append $pools .name }}{{ end }}
 {{- range .Values.storageClasses }}
-  {{- if and . (eq (toString .default) "true") }}{{ $vacant = false }}{{ end }}
+  {{- if and . (eq (dig "annotations" $isDefault (toString .default) .) "true") }}{{ $vacant = false }}{{ end }}
 {{- end }}
 
 {{- range $name, $class := .Values.storageClasses }}
@@ -23,9 +23,9 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
   name: {{ quote $name }}
-  labels: {{- include "moorage.labels" $ | nindent 4 }}
-  annotations:
-    {{ $isDefault }}: {{ or (eq (toString .default) "true") (and $vacant (eq (toString .default) "auto")) | quote }}
+  labels: {{ include "moorage.labels" $ }}
+  {{- $default := or (eq (toString .default) "true") (and $vacant (eq (toString .default) "auto")) }}
+  annotations: {{ merge dict (.annotations | default dict) (dict $isDefault (toString $default)) | toJson }}
 provisioner: csi.moorage.dev
 reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
 volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
@@ -33,20 +33,22 @@ allowVolumeExpansion: {{ dig "allowVolumeExpansion" true . }}
 {{- with .mountOptions }}
 mountOptions: {{ toJson . }}
 {{- end }}
-parameters: {{ merge (dict "pool" $pool "csi.storage.k8s.io/fstype" (.fsType | default "xfs")) (.parameters | default dict) | toJson }}
+{{- with .allowedTopologies }}
+allowedTopologies: {{ toJson . }}
+{{- end }}
+parameters: {{ include "moorage.parameters" (list $name .) }}
 {{- end }}
 {{- end }}
 
-{{- if and .Values.snapshots.className (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1") }}
+{{- if include "moorage.snapshotClass" . }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:
   name: {{ quote .Values.snapshots.className }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
-  annotations:
-    # Each driver has a default of its own, so this takes nothing from another.
-    snapshot.storage.kubernetes.io/is-default-class: "true"
+  labels: {{ merge dict (.Values.snapshots.labels | default dict) (include "moorage.labels" . | fromJson) | toJson }}
+  {{- /* Each driver has a default of its own, so this takes nothing from another. */}}
+  annotations: {{ merge dict (.Values.snapshots.annotations | default dict) (dict "snapshot.storage.kubernetes.io/is-default-class" "true") | toJson }}
 driver: csi.moorage.dev
 deletionPolicy: {{ .Values.snapshots.deletionPolicy }}
 {{- end }}

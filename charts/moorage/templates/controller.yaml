@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: moorage-controller
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
+  labels: {{ include "moorage.labels" . }}
 spec:
   replicas: {{ .Values.controller.replicas }}
   selector:
@@ -12,7 +12,7 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 1}
   template:
     metadata:
-      labels: {{- include "moorage.selector" "controller" | nindent 8 }}
+      labels: {{ include "moorage.podLabels" (list . "controller" .Values.controller) }}
       annotations: {{ toJson .Values.controller.podAnnotations }}
     spec:
       serviceAccountName: moorage-controller
@@ -41,7 +41,7 @@ kind: PodDisruptionBudget
 metadata:
   name: moorage-controller
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
+  labels: {{ include "moorage.labels" . }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -1,5 +1,5 @@
 {{- $namespace := .Release.Namespace | quote }}
-{{- $labels := include "moorage.labels" . | fromYaml }}
+{{- $labels := include "moorage.labels" . | fromJson }}
 {{- with .Values.monitoring }}
 
 {{- if .serviceMonitor.enabled }}
@@ -11,7 +11,7 @@ kind: Service
 metadata:
   name: moorage-{{ . }}
   namespace: {{ $namespace }}
-  labels: {{- include "moorage.selector" . | nindent 4 }}
+  labels: {{ merge (include "moorage.selector" . | fromYaml) $labels | toJson }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true

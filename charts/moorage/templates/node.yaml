@@ -1,8 +1,14 @@
 {{- $kubelet := clean .Values.kubeletDir }}
+{{- /*
+The agent finds its pools beneath the node's root, so no node needs the paths of pools that it lacks.
+Without that mount, every pool's path is mounted on every node.
+*/}}
+{{- $hostRoot := dig "mountHostRoot" true .Values.node }}
+{{- $udev := dig "udevRules" true .Values.node }}
 {{- $paths := list }}
 {{- $lvm := false }}
 {{- range .Values.pools }}
-  {{- if .path }}{{ $paths = append $paths (clean .path) | uniq | sortAlpha }}{{ end }}
+  {{- if and .path (not $hostRoot) }}{{ $paths = append $paths (clean .path) | uniq | sortAlpha }}{{ end }}
   {{- if eq .type "lvm" }}{{ $lvm = true }}{{ end }}
 {{- end -}}
 apiVersion: v1
@@ -10,17 +16,27 @@ kind: ConfigMap
 metadata:
   name: moorage-pools
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
+  labels: {{ include "moorage.labels" . }}
 data:
   pools.yaml: |
     {{- dict "pools" .Values.pools | toYaml | nindent 4 }}
+{{- if $udev }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: moorage-udev-rules
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "moorage.labels" . }}
+data: {{- (.Files.Glob "files/*.rules").AsConfig | nindent 2 }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: moorage-node
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
+  labels: {{ include "moorage.labels" . }}
 spec:
   selector:
     matchLabels: {{- include "moorage.selector" "node" | nindent 6 }}
@@ -29,17 +45,40 @@ spec:
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.node.maxUnavailable }}}
   template:
     metadata:
-      labels: {{- include "moorage.selector" "node" | nindent 8 }}
-      annotations: {{ toJson .Values.node.podAnnotations }}
+      labels: {{ include "moorage.podLabels" (list . "node" .Values.node) }}
+      annotations: {{ merge dict (.Values.node.podAnnotations | default dict) (dict "kubectl.kubernetes.io/default-container" "node") | toJson }}
     spec:
       serviceAccountName: moorage-node
       {{- include "moorage.placement" (list . .Values.node) | nindent 6 }}
+      initContainers:
+        - name: prepare
+          {{- include "moorage.image" . | nindent 10 }}
+          command: [sh, -ec]
+          args:
+            # The agent sets loop devices up through /sys. The node's is read-only in kind, and a
+            # container runtime may leave the pod's own so, even when the pod is privileged.
+            - |
+              mount -o remount,rw /sys
+              {{- if $udev }}
+              install --mode=644 /etc/moorage/*.rules /run/udev/rules.d
+              {{- end }}
+          {{- if $udev }}
+          volumeMounts:
+            - {name: udev-rules, mountPath: /etc/moorage, readOnly: true}
+            - {name: udev, mountPath: /run/udev/rules.d}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {{ toJson .Values.node.resources }}
+          securityContext: {{- include "moorage.privileged" . | nindent 12 }}
       containers:
         - name: node
           args:
             - node
             - --pools=/etc/moorage/pools.yaml
             - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
+            {{- if $hostRoot }}
+            - --host-root=/host
+            {{- end }}
             {{- if .Values.copies.enabled }}
             - --copy-endpoint=$(POD_IP):9443
             {{- end }}
@@ -49,18 +88,14 @@ spec:
             {{- include "moorage.daemonFlags" . | nindent 12 }}
           {{- include "moorage.daemon" . | nindent 10 }}
           resources: {{ toJson .Values.node.resources }}
-          securityContext:
-            privileged: true
-            runAsUser: 0
-            runAsGroup: 0
-            # In an upgrade a new pool reaches the old pod before its path does, and must not be
-            # made inside the container, to vanish with it.
-            readOnlyRootFilesystem: true
+          securityContext: {{- include "moorage.privileged" . | nindent 12 }}
           volumeMounts:
             - {name: pools, mountPath: /etc/moorage, readOnly: true}
             - {name: dev, mountPath: /dev}
-            - {name: sys, mountPath: /sys}
             - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
+            {{- if $hostRoot }}
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            {{- end }}
             {{- range $index, $path := $paths }}
             - {name: host-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: HostToContainer}
             {{- end }}
@@ -68,19 +103,22 @@ spec:
             # The host's own lvm must wait for our locks, and we for its.
             - {name: lvm-locks, mountPath: /run/lock/lvm}
             - {name: lvm-run, mountPath: /run/lvm}
-            # lvm loads the thin target's module itself.
-            - {name: modules, mountPath: /lib/modules, readOnly: true}
             {{- end }}
       volumes:
         - {name: pools, configMap: {name: moorage-pools}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
-        - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
+        {{- if $hostRoot }}
+        - {name: host, hostPath: {path: /, type: Directory}}
+        {{- end }}
         {{- range $index, $path := $paths }}
         - {name: host-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if $udev }}
+        - {name: udev-rules, configMap: {name: moorage-udev-rules}}
+        - {name: udev, hostPath: {path: /run/udev/rules.d, type: DirectoryOrCreate}}
         {{- end }}
         {{- if $lvm }}
         - {name: lvm-locks, hostPath: {path: /run/lock/lvm, type: DirectoryOrCreate}}
         - {name: lvm-run, hostPath: {path: /run/lvm, type: DirectoryOrCreate}}
-        - {name: modules, hostPath: {path: /lib/modules}}
         {{- end }}

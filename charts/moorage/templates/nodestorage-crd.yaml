@@ -3,6 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: nodestorages.moorage.dev
+  labels: {{ include "moorage.labels" . }}
 spec:
   group: moorage.dev
   scope: Cluster

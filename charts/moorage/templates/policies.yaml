@@ -37,7 +37,7 @@
 # one, which matches only what it may have to refuse.
 # An admission counts only if it holds its claim's UID, which nobody knows before the claim exists.
 # So creating a claim needs no check, and an annotation that a backup or a template copied is let by.
-{{ include "moorage.policy" "moorage-claims" }}
+{{ include "moorage.policy" (list . "moorage-claims") }}
   matchConstraints:
     resourceRules:
       - apiGroups: [""]
@@ -137,7 +137,7 @@
       message: A Moorage agent may write only its own Lease.
       reason: Forbidden
 ---
-{{ include "moorage.policy" "moorage-controller-volumes" }}
+{{ include "moorage.policy" (list . "moorage-controller-volumes") }}
   matchConstraints:
     resourceRules:
       - apiGroups: [""]

@@ -1,12 +1,13 @@
 {{- $namespace := .Release.Namespace | quote -}}
+{{- $labels := include "moorage.labels" . -}}
 # policies.yaml narrows each agent's writes to its own node.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: moorage-node, namespace: {{ $namespace }}}
+metadata: {name: moorage-node, namespace: {{ $namespace }}, labels: {{ $labels }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: moorage-node}
+metadata: {name: moorage-node, labels: {{ $labels }}}
 rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
@@ -43,7 +44,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: moorage-node, namespace: {{ $namespace }}}
+metadata: {name: moorage-node, namespace: {{ $namespace }}, labels: {{ $labels }}}
 rules:
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
@@ -60,11 +61,11 @@ rules:
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: moorage-controller, namespace: {{ $namespace }}}
+metadata: {name: moorage-controller, namespace: {{ $namespace }}, labels: {{ $labels }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: moorage-controller}
+metadata: {name: moorage-controller, labels: {{ $labels }}}
 rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
@@ -95,7 +96,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: moorage-controller, namespace: {{ $namespace }}}
+metadata: {name: moorage-controller, namespace: {{ $namespace }}, labels: {{ $labels }}}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -111,7 +112,7 @@ rules:
 # `moorage doctor` knows by this role that Moorage binds snapshots.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: moorage-snapshot-binder}
+metadata: {name: moorage-snapshot-binder, labels: {{ $labels }}}
 rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]

@@ -19,14 +19,17 @@ extenders:
 
 {{- if .Values.extender.enabled }}
 {{- $namespace := .Release.Namespace | quote }}
+{{- $labels := include "moorage.labels" . }}
 {{- $repository := required "Set extender.image.repository to kube-scheduler's image." .Values.extender.image.repository }}
-{{- $tag := .Values.extender.image.tag | default (regexFind "^v[0-9.]+" .Capabilities.KubeVersion.Version) }}
+{{- /* A version may come as v1.34.3-eks-1 or, from --kube-version, as 1.34. Neither is a tag. */}}
+{{- $version := semver .Capabilities.KubeVersion.Version }}
+{{- $tag := .Values.extender.image.tag | default (printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch) }}
 apiVersion: v1
 kind: Service
 metadata:
   name: moorage-extender
   namespace: {{ $namespace }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
+  labels: {{ $labels }}
 spec:
   selector: {{- include "moorage.selector" "controller" | nindent 4 }}
   # A replica remembers the pods that it has just been asked about.
@@ -38,7 +41,7 @@ kind: ConfigMap
 metadata:
   name: moorage-scheduler
   namespace: {{ $namespace }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
+  labels: {{ $labels }}
 data:
   config.yaml: |
     {{- include "moorage.schedulerConfig" . | nindent 4 }}
@@ -48,14 +51,14 @@ kind: Deployment
 metadata:
   name: moorage-scheduler
   namespace: {{ $namespace }}
-  labels: {{- include "moorage.labels" . | nindent 4 }}
+  labels: {{ $labels }}
 spec:
   replicas: {{ .Values.controller.replicas }}
   selector:
     matchLabels: {{- include "moorage.selector" "scheduler" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "moorage.selector" "scheduler" | nindent 8 }}
+      labels: {{ include "moorage.podLabels" (list . "scheduler" .Values.controller) }}
       annotations:
         moorage.dev/config: {{ include "moorage.schedulerConfig" . | sha256sum | quote }}
     spec:
@@ -80,25 +83,25 @@ spec:
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: moorage-scheduler, namespace: {{ $namespace }}}
+metadata: {name: moorage-scheduler, namespace: {{ $namespace }}, labels: {{ $labels }}}
 {{- range list "kube-scheduler" "volume-scheduler" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: moorage-{{ . }}}
+metadata: {name: moorage-{{ . }}, labels: {{ $labels }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:{{ . }}"}
 subjects: [{kind: ServiceAccount, name: moorage-scheduler, namespace: {{ $namespace }}}]
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: moorage-scheduler, namespace: kube-system}
+metadata: {name: moorage-scheduler, namespace: kube-system, labels: {{ $labels }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects: [{kind: ServiceAccount, name: moorage-scheduler, namespace: {{ $namespace }}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: moorage-scheduler-lease, namespace: {{ $namespace }}}
+metadata: {name: moorage-scheduler-lease, namespace: {{ $namespace }}, labels: {{ $labels }}}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
