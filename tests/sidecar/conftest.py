@@ -6,6 +6,7 @@ from moorage.sandbox.node import POOLS_FILE
 from moorage.sandbox.plan import CONTROL_PLANE, Options
 from moorage.sandbox.up import up
 from moorage.util.quantity import GiB
+from tests.sidecar import roles
 from tests.sidecar.proxy import Proxy
 from tests.support.api import name_of
 from tests.support.cluster import DRIVER, Cluster
@@ -44,6 +45,7 @@ class ForeignCluster(Cluster):
     def __init__(self, sandbox):
         super().__init__(sandbox)
         self.programs = Programs(self)
+        self.sidecars = []
 
     def install(self, driver, **spec):
         """The objects that a driver's manifests bring."""
@@ -58,17 +60,21 @@ class ForeignCluster(Cluster):
         self.undo.callback(proxy.stop)
         return proxy
 
-    def sidecar(self, driver, node, *flags, register=True, **environment):
+    def sidecar(self, driver, node, *flags, register=True, role=roles.CURRENT, **environment):
+        """Under upstream's roles. The test fails if they refuse it anything."""
+        kubeconfig = roles.grant(self, node, role)
         registration = (
             f"--kubelet-registration-path={socket_of(driver)}",
             "--plugin-registration-path=/var/lib/kubelet/plugins_registry",
         )
-        return self.programs.moorage(
+        sidecar = self.programs.moorage(
             node,
-            *("sidecar", "-csi-address", socket_of(driver), f"--kubeconfig={KUBECONFIG}"),
+            *("sidecar", "-csi-address", socket_of(driver), f"--kubeconfig={kubeconfig}"),
             *("--retry-interval-start=200ms", *flags, *(registration if register else ())),
             **{"NODE_NAME": node, "NAMESPACE": self.namespace, **environment},
         )
+        self.sidecars.append(sidecar)
+        return sidecar
 
     def bind_snapshots(self, driver):
         flags = ("--driver", driver, "--bind-snapshots", "--kubeconfig", KUBECONFIG)
@@ -85,3 +91,5 @@ def cluster(sandbox):
     cluster = ForeignCluster(sandbox)
     yield cluster
     cluster.clean_up()
+    for sidecar in cluster.sidecars:
+        assert "forbidden" not in sidecar.log.read_text()

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
+from moorage.csi.proto import csi_pb2 as csi
 from tests.support.driver import METHODS
 
 
@@ -52,6 +53,11 @@ class Refusal(Exception):
 
     def details(self):
         return f"the driver says {self.args[0].name}"
+
+
+def with_capabilities(*kinds):
+    capabilities = [{"rpc": {"type": kind}} for kind in kinds]
+    return lambda request, forward: csi.ControllerGetCapabilitiesResponse(capabilities=capabilities)
 
 
 def _renamed(reply, name):

@@ -4,7 +4,8 @@ import pytest
 
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.util.quantity import GiB
-from tests.sidecar.proxy import Refusal
+from tests.sidecar import roles
+from tests.sidecar.proxy import Refusal, with_capabilities
 from tests.sidecar.story import provision_snapshot_resize
 from tests.support.api import annotations, name_of
 from tests.support.cluster import NODE_LABEL
@@ -16,15 +17,10 @@ EBS = "ebs.csi.aws.com"
 Rpc = csi.ControllerServiceCapability.RPC
 
 
-def with_capabilities(*kinds):
-    capabilities = [{"rpc": {"type": kind}} for kind in kinds]
-    return lambda request, forward: csi.ControllerGetCapabilitiesResponse(capabilities=capabilities)
-
-
 def test_a_standby_takes_over_and_does_every_job_with_topology_from_csi_nodes(cluster):
     cluster.install(FOREIGN, storageCapacity=True)
     proxy = cluster.proxy(FOREIGN, "node-1")
-    cluster.sidecar(FOREIGN, "node-1", "--mode=registration")
+    cluster.sidecar(FOREIGN, "node-1", "--mode=registration", role=[])
     cluster.bind_snapshots(FOREIGN)
     flags = [
         "--leader-election",
@@ -85,7 +81,7 @@ def test_a_migrated_in_tree_pv_is_resized_and_stays_in_tree(cluster):
             capacity_bytes=request.capacity_range.required_bytes, node_expansion_required=False
         )
     )
-    cluster.sidecar(EBS, "node-1", "--leader-election", register=False)
+    cluster.sidecar(EBS, "node-1", "--leader-election", register=False, role=[roles.RESIZER])
     source = {"volumeID": "aws://us-east-1a/vol-0123", "fsType": "ext4"}
     bind(cluster, "legacy", "kubernetes.io/aws-ebs", awsElasticBlockStore=source)
     cluster.request("legacy", "2Gi")
@@ -116,7 +112,9 @@ def test_a_slow_resize_is_not_reported_as_a_failed_one(cluster, unfinished):
     proxy = cluster.proxy(FOREIGN, "node-1")
     proxy.overrides["ControllerGetCapabilities"] = with_capabilities(Rpc.EXPAND_VOLUME)
     proxy.overrides["ControllerExpandVolume"] = expand
-    cluster.sidecar(FOREIGN, "node-1", "--retry-interval-max=500ms", register=False)
+    cluster.sidecar(
+        FOREIGN, "node-1", "--retry-interval-max=500ms", register=False, role=[roles.RESIZER]
+    )
     for name in answers:
         bind(cluster, name, FOREIGN, csi={"driver": FOREIGN, "volumeHandle": name})
         cluster.request(name, "2Gi")

@@ -1,6 +1,7 @@
 """`moorage sidecar --node-deployment`, beside a driver that isn't known to it."""
 
 from moorage.sandbox.images import PAUSE
+from tests.sidecar import roles
 from tests.sidecar.proxy import Refusal
 from tests.sidecar.story import provision_snapshot_resize
 from tests.support.api import labels, name_of
@@ -23,7 +24,7 @@ def test_it_provisions_snapshots_resizes_and_deletes_on_the_right_node(cluster):
         "--http-endpoint=127.0.0.1:9090",
     )
     for node in cluster.nodes:
-        cluster.sidecar(FOREIGN, node, *flags)
+        cluster.sidecar(FOREIGN, node, *flags, role=[*roles.CURRENT, roles.SECRETS])
     cluster.bind_snapshots(FOREIGN)
     for name in ("for-data", "for-restore", "common"):
         cluster.create("secret", name, stringData={"password": name})

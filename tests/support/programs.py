@@ -29,7 +29,7 @@ def install_admin_kubeconfig(sandbox, machine):
 
 
 class Programs:
-    """They act as admin, and are stopped once the test's volumes are gone."""
+    """They are stopped once the test's volumes are gone. KUBECONFIG makes one an admin."""
 
     def __init__(self, cluster):
         self._cluster, self._sandbox = cluster, cluster.sandbox

@@ -1,6 +1,7 @@
 """The provisioner, snapshotter and resizer, each run only if the driver can do its job."""
 
 import asyncio
+import contextlib
 import os
 import re
 from collections.abc import Callable, Coroutine, Mapping
@@ -13,7 +14,7 @@ from grpc.aio import Channel
 from moorage.api import names
 from moorage.csi.capabilities import Capability, Driver
 from moorage.csi.client import DriverClient
-from moorage.kube.client import Kube, Selector
+from moorage.kube.client import ApiError, Selector
 from moorage.kube.core import Node
 from moorage.kube.election import Election, LeaseTiming, own_identity
 from moorage.kube.events import Recorder
@@ -38,6 +39,7 @@ from moorage.sidecar import topology
 from moorage.sidecar.capacity_poller import CapacityPoller
 from moorage.sidecar.profile import ForeignProfile, SidecarProfile
 from moorage.sidecar.provisioner import SidecarProvisioner
+from moorage.sidecar.roles import SidecarKube
 from moorage.sidecar.settings import Settings
 from moorage.util.aio import Throttle, forever, run_together
 from moorage.util.errors import Invalid, Unavailable
@@ -64,19 +66,21 @@ class SidecarManager:
         # Upstream's leases, so that neither works while the other does, as in a rolling change.
         name = re.sub(r"[^a-zA-Z0-9-]", "-", self._driver.name)
         by_lease = {}
+        informers: set[Informer[Any]] = set()  # only those that the jobs' own roles allow
         if Capability.CREATE_DELETE_VOLUME in can:
             by_lease[name] = self._provision
+            informers |= {shared.claims, shared.volumes, shared.classes}
         if Capability.CREATE_DELETE_SNAPSHOT in can:
             by_lease[f"external-snapshotter-leader-{name}"] = self._snapshot
         if Capability.EXPAND_VOLUME in can or self._driver.expands_on_node:
             by_lease[f"external-resizer-{name}"] = self._resize
+            informers |= {shared.claims, shared.volumes}
 
         async def work() -> None:
             self.running = True
             await run_together(forever(), *(self._elected(*one) for one in by_lease.items()))
 
-        informers = (shared.claims, shared.volumes, shared.classes) if by_lease else ()
-        await run_together(shared.events.run(), run_when_synced(informers, work))
+        await run_together(shared.events.run(), run_when_synced(list(informers), work))
 
     async def _elected(self, lease: str, reconciler: Callable[[], _Loop]) -> None:
         settings = self._settings
@@ -139,11 +143,19 @@ class SidecarManager:
             clones = Guard(kube, CLONE_FINALIZER, claims, claims, cloned_from, is_mine, options)
             loops.append(clones.queue.run())
         if Capability.CREATE_DELETE_SNAPSHOT in can:
-            # Nothing waits for this cache, because older RBAC roles don't allow the watch.
             sources = Informer(kube, Snapshot, optional=True)
             guard = Guard(kube, RESTORE_FINALIZER, sources, claims, restored_from, is_mine, options)
-            loops += [sources.run(), guard.queue.run()]
+            loops += [self._watch_once_allowed(sources), guard.queue.run()]
         await run_together(*loops)
+
+    async def _watch_once_allowed(self, sources: Informer[Snapshot]) -> None:
+        """Upstream's provisioner has had this watch in its role only since v6.2."""
+        while True:
+            with contextlib.suppress(ApiError):
+                if await self._kube.may_protect(Snapshot, "watch"):
+                    break
+            await asyncio.sleep(self._settings.retry_interval_start)
+        await sources.run()
 
     async def _snapshot(self) -> None:
         context = self._context(timeout=60, workers=self._settings.worker_threads or 10)
@@ -169,10 +181,10 @@ class SidecarManager:
         options = QueueOptions(workers, settings.retry_interval_start, settings.retry_interval_max)
         return replace(self._shared, driver=replace(self._driver, client=client), options=options)
 
-    def _connect(self, rate: float, burst: int) -> Kube:
+    def _connect(self, rate: float, burst: int) -> SidecarKube:
         kubeconfig = Path(self._settings.kubeconfig) if self._settings.kubeconfig else None
         throttle = Throttle(rate, burst) if rate > 0 else None
-        return Kube(kubeconfig, os.environ.get("NAMESPACE"), throttle)
+        return SidecarKube(kubeconfig, os.environ.get("NAMESPACE"), throttle)
 
     def _segments_by_node(self) -> Mapping[str, Segment]:
         if self._node:

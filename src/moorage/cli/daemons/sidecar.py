@@ -12,6 +12,7 @@ from moorage.csi.client import DriverClient, DriverError, connect
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver.registration import Registrar
 from moorage.kube.queue import stuck
+from moorage.sidecar import sockets
 from moorage.sidecar.manager import SidecarManager
 from moorage.sidecar.settings import FLAGS, Settings, parse
 from moorage.util import http_server
@@ -66,8 +67,14 @@ class _SidecarDaemon:
     async def _work(self) -> None:
         settings, channel = self._settings, connect(self._socket)
         client = DriverClient(channel, timeout=10)
-        while not await _is_ready(client):
-            log.info("Waiting for the driver at %s.", self._socket)
+        if settings.kubelet_registration_path:
+            sockets.check_registry(Path(settings.plugin_registration_path).absolute())
+        # A refusal doesn't end the wait: a driver may open its socket to others after making it.
+        while (refusal := sockets.refusal(self._socket)) or not await _is_ready(client):
+            if refusal:
+                log.error("%s", refusal)
+            else:
+                log.info("Waiting for the driver at %s.", self._socket)
             await asyncio.sleep(_PROBE_SECONDS)
         loops = []
         if settings.mode != "registration":
