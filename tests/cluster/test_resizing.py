@@ -21,6 +21,11 @@ def conditions(cluster, claim):
     }
 
 
+def assert_infeasible(cluster, claim):
+    state = {"storage": "ControllerResizeInfeasible"} if cluster.recovers_resizes else None
+    assert status(cluster, claim).get("allocatedResourceStatuses") == state
+
+
 def filesystem_bytes(cluster, pod):
     return int(cluster.sh(pod, "df -k /data | awk 'NR==2 {print $2}'")) * 1024
 
@@ -68,17 +73,17 @@ def test_without_room_the_claim_says_so_until_it_asks_for_less_or_space_is_freed
         assert "64Mi free" in until(
             lambda claim=claim: conditions(cluster, claim).get("ControllerResizeError")
         )
-        assert status(cluster, claim)["allocatedResourceStatuses"] == {
-            "storage": "ControllerResizeInfeasible"
-        }
+        assert_infeasible(cluster, claim)
     cluster.running(cluster.pod("still-usable", "patient"))
 
-    cluster.request("lowered", "64Mi")
-    until(lambda: cluster.bound("lowered")["spec"]["capacity"]["storage"] == "64Mi")
-    until(lambda: set(conditions(cluster, "lowered")) == {"Resizing", "FileSystemResizePending"})
-    assert status(cluster, "lowered")["allocatedResources"] == {"storage": "64Mi"}
+    if cluster.lower("lowered", "64Mi"):
+        until(lambda: cluster.bound("lowered")["spec"]["capacity"]["storage"] == "64Mi")
+        waiting = {"Resizing", "FileSystemResizePending"}
+        until(lambda: set(conditions(cluster, "lowered")) == waiting)
+        assert status(cluster, "lowered")["allocatedResources"] == {"storage": "64Mi"}
     cluster.delete("pvc", "filler-node-1")
     until(lambda: cluster.bound("patient")["spec"]["capacity"]["storage"] == "1Gi")
+    until(lambda: "ControllerResizeError" not in conditions(cluster, "patient"))
 
 
 def test_a_request_past_the_limit_is_refused_once_and_a_lower_one_is_met(cluster):
@@ -91,18 +96,15 @@ def test_a_request_past_the_limit_is_refused_once_and_a_lower_one_is_met(cluster
     for claim in sizes:
         cluster.event(claim, "limit of 1Pi", "Lower resources.requests.storage")
         assert "limit of 1Pi" in conditions(cluster, claim)["ControllerResizeError"]
-        assert status(cluster, claim)["allocatedResourceStatuses"] == {
-            "storage": "ControllerResizeInfeasible"
-        }
+        assert_infeasible(cluster, claim)
     refused = cluster.list("pvc")
     cluster.agent("node-1").restart()
     with gauges.counting_writes(cluster) as writes:
         writes.settle()
     assert cluster.list("pvc") == refused
 
-    for claim in sizes:
-        cluster.request(claim, "64Mi")
-    for claim in sizes:
+    lowered = [claim for claim in sizes if cluster.lower(claim, "64Mi")]
+    for claim in lowered:
         until(lambda claim=claim: "FileSystemResizePending" in conditions(cluster, claim))
         assert "ControllerResizeError" not in conditions(cluster, claim)
         assert cluster.bound(claim)["spec"]["capacity"]["storage"] == "64Mi"

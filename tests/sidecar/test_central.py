@@ -73,6 +73,17 @@ def bind(cluster, name, driver, **source):
     cluster.bound(name)
 
 
+def resize_status(cluster, claim):
+    status = cluster.get("pvc", claim)["status"]
+    conditions = {one["type"] for one in status.get("conditions", ())}
+    return status.get("allocatedResourceStatuses", {}).get("storage"), conditions
+
+
+def state(cluster, name):
+    """The state of a resize, as this Kubernetes keeps it."""
+    return name if cluster.recovers_resizes else None
+
+
 def test_a_migrated_in_tree_pv_is_resized_and_stays_in_tree(cluster):
     proxy = cluster.proxy(EBS, "node-1")
     proxy.overrides["ControllerGetCapabilities"] = with_capabilities(Rpc.EXPAND_VOLUME)
@@ -104,11 +115,6 @@ def test_a_slow_resize_is_not_reported_as_a_failed_one(cluster, unfinished):
             raise Refusal(code)
         return csi.ControllerExpandVolumeResponse(capacity_bytes=2 * GiB)
 
-    def resize_status(claim):
-        status = cluster.get("pvc", claim)["status"]
-        conditions = {one["type"] for one in status.get("conditions", ())}
-        return status.get("allocatedResourceStatuses", {}).get("storage"), conditions
-
     proxy = cluster.proxy(FOREIGN, "node-1")
     proxy.overrides["ControllerGetCapabilities"] = with_capabilities(Rpc.EXPAND_VOLUME)
     proxy.overrides["ControllerExpandVolume"] = expand
@@ -118,13 +124,16 @@ def test_a_slow_resize_is_not_reported_as_a_failed_one(cluster, unfinished):
     for name in answers:
         bind(cluster, name, FOREIGN, csi={"driver": FOREIGN, "volumeHandle": name})
         cluster.request(name, "2Gi")
-    failed = "ControllerResizeInfeasible", {"Resizing", "ControllerResizeError"}
-    until(lambda: resize_status("retried") == failed)
+    failed = state(cluster, "ControllerResizeInfeasible"), {"Resizing", "ControllerResizeError"}
+    until(lambda: resize_status(cluster, "retried") == failed)
     answers["retried"] = unfinished
 
     for name in answers:
         cluster.event(name, "has not finished", unfinished.name)
-        assert resize_status(name) == ("ControllerResizeInProgress", {"Resizing"})
+        assert resize_status(cluster, name) == (
+            state(cluster, "ControllerResizeInProgress"),
+            {"Resizing"},
+        )
     answers.clear()
     for name in ("slow", "retried"):
         cluster.grown(name, "2Gi")
@@ -151,12 +160,8 @@ def test_a_driver_that_expands_only_on_the_node_and_attaches_is_respected(cluste
     cluster.sidecar(FOREIGN, "node-1", "--leader-election", register=False)
 
     cluster.request("free", "2Gi")
-    until(
-        lambda: (
-            cluster.get("pvc", "free")["status"].get("allocatedResourceStatuses")
-            == {"storage": "NodeResizePending"}
-        )
-    )
+    pending = state(cluster, "NodeResizePending"), {"Resizing", "FileSystemResizePending"}
+    until(lambda: resize_status(cluster, "free") == pending)
     assert cluster.get("pv", "free")["spec"]["capacity"] == {"storage": "2Gi"}
     assert "ControllerExpandVolume" not in proxy.calls
 

@@ -5,6 +5,8 @@ import os
 import sys
 import uuid
 
+import pytest
+
 from moorage.sandbox.node import POOL_PATH, POOLS_FILE
 from tests.support.api import Api, annotations, name_of
 from tests.support.disks import run
@@ -69,6 +71,8 @@ class Cluster(Api):
         super().__init__(sandbox.kubeconfig, f"test-{uuid.uuid4().hex[:8]}")
         self.sandbox = sandbox
         self.nodes = list(sandbox.nodes)
+        # Before 1.32, a claim's status has no state of its resize, and a request can't be lowered.
+        self.recovers_resizes = int(sandbox.plan.options.kubernetes.split(".")[1]) >= 32
         self.undo = contextlib.ExitStack()  # runs once the test's volumes are gone
         self.create("namespace", self.namespace)
         until(lambda: self.get("serviceaccount", "default"))
@@ -135,6 +139,15 @@ class Cluster(Api):
 
     def request(self, claim, size):
         self.patch("pvc", claim, spec={"resources": {"requests": {"storage": size}}})
+
+    def lower(self, claim, size):
+        """Whether the request was lowered. An older Kubernetes must refuse that."""
+        if self.recovers_resizes:
+            self.request(claim, size)
+        else:
+            with pytest.raises(AssertionError, match="can not be less than previous value"):
+                self.request(claim, size)
+        return self.recovers_resizes
 
     def leave_free(self, node, size):
         """Fill the node's pool with a volume named after it, up to this many bytes."""

@@ -23,7 +23,7 @@ _POD_POLL_SECONDS = 5
 _INFEASIBLE_CODES = (Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.NOT_FOUND)
 _PAST_THE_LIMIT = (
     f"The request is past the limit of {human_size(MAX_VOLUME_BYTES)} for a volume. "
-    "Lower resources.requests.storage."
+    "Lower resources.requests.storage, which Kubernetes allows from 1.32 on."
 )
 
 
