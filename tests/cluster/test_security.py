@@ -7,7 +7,7 @@ import pytest
 
 from moorage.api import names
 from tests.support.api import Api, annotations, labels, name_of
-from tests.support.cluster import DRIVER, NODE_LABEL, SELECTED_NODE
+from tests.support.cluster import DRIVER, IMAGE, NODE_LABEL, SELECTED_NODE
 from tests.support.waiting import until
 
 ADMISSION = "moorage.dev/admission"
@@ -149,7 +149,12 @@ def test_a_node_whose_label_is_shortened_can_write_its_own_objects_only(cluster)
     node = "long." * 40 + "example"
     cluster.create("node", node, spec={"unschedulable": True})
     cluster.undo.callback(cluster.delete, "node", node)
-    agent = with_new_token(cluster, "--bound-object-kind=Node", f"--bound-object-name={node}")
+    pod = {"nodeName": node, "serviceAccountName": "moorage-node"}
+    cluster.create(
+        "pod", "long", "moorage", spec=pod | {"containers": [{"name": "main", "image": IMAGE}]}
+    )
+    cluster.undo.callback(cluster.delete, "pod", "long", "moorage", gracePeriodSeconds=0)
+    agent = with_new_token(cluster, "--bound-object-kind=Pod", "--bound-object-name=long")
     agent.http.params = {"dryRun": "All"}
 
     def publish(name):
