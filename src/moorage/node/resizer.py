@@ -191,7 +191,8 @@ class Resizer:
         """Write this status unless the claim has it already. A new failure gets an Event too."""
         had = {one.type: one.message for one in claim.status.conditions}
         failure = conditions.get(steps.RESIZE_ERROR)
-        if (steps.state(claim), had.get(steps.RESIZE_ERROR)) != (state, failure):
+        # Before 1.32 Kubernetes drops the state, so its absence is no reason to write again.
+        if steps.state(claim) not in (state, None) or had.get(steps.RESIZE_ERROR) != failure:
             if failure:
                 self._context.events.warning(claim, "VolumeResizeFailed", failure)
             await self._write(claim, _status(claim, state, conditions))
