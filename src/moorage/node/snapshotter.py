@@ -108,7 +108,10 @@ class Snapshotter:
         request = csi.ListSnapshotsRequest(snapshot_id=handle, secrets=secrets)
         reply = await driver.client.list_snapshots(request)
         if not reply.entries:
-            raise NotFound(f"The driver has no snapshot {handle}. Correct snapshotHandle.")
+            raise NotFound(
+                f"The driver has no snapshot {handle}. "
+                "Make the content and its snapshot again, with the right snapshotHandle."
+            )
         return await self._record(content, reply.entries[0].snapshot)
 
     async def _delete(self, content: Content) -> None:
