@@ -23,6 +23,32 @@ def says(cluster, admin):
     return wait
 
 
+def test_a_pod_is_explained_by_its_claims_and_their_nodes(cluster, admin, says):
+    for claim, node in (("data", "node-1"), ("log", "node-2")):
+        cluster.claim(claim, node=node)
+    cluster.claim("huge", "1Ti")
+    cluster.cordon("node-1")
+    cluster.pod("tied", "data")
+    cluster.pod("torn", "data", "log")
+    cluster.pod("greedy", "huge")
+    cluster.pod("typo", volumes=[{"name": "it", "persistentVolumeClaim": {"claimName": "dta"}}])
+    cluster.pod("plain", node="nowhere")
+    cluster.pod("fine", "log")
+
+    says("pod/tied", "tie it to node-1, but it is cordoned", "kubectl uncordon node-1")
+    says("pod/torn", "different nodes", "data on node-1, log on node-2")
+    says("pod/typo", "Its claim dta is Missing", "Did you mean data?")
+    says("pod/plain", "uses no claim")
+    greedy = says("pods/greedy", "Its claim huge is Pending. No node can take huge")
+    assert not greedy["ready"]
+    assert "Make the claim again with a smaller size" in greedy["nodes"][1]["fix"]
+    assert says("po/fine", "doesn't wait for them")["ready"]
+    assert f"Claims:\n  {cluster.namespace}/log is Bound." in admin(
+        "explain", "pod/fine", "-n", cluster.namespace
+    )
+    assert "Did you mean fine?" in admin.fails("explain", "pod/fin", "-n", cluster.namespace)
+
+
 def test_a_snapshot_is_explained_until_it_is_ready_and_while_it_stays(cluster, admin, says):
     cluster.claim("data")
     cluster.snapshot("typo", "dta")
@@ -57,14 +83,14 @@ def test_a_volume_that_will_not_mount_is_explained_with_the_steps(cluster, says)
     cluster.pod("odd", "odd", node="node-2")
     cluster.running(cluster.pod("first", "data", node="node-1"))
     volume = name_of(cluster.bound("data"))
-    says("odd", "Kubelet failed to mount it", "nonesuch")
+    says("pod/odd", "Kubelet failed to mount it", "nonesuch")
     cluster.remove("pod", "first", "odd")
     until(lambda: volume not in cluster.sandbox.exec("node-1", "losetup"))
     image = f"{POOL_PATH}/volumes/{volume}.img"
     cluster.sandbox.exec("node-1", "debugfs", "-w", "-f-", image, stdin="clri <2>\nssv state 3")
 
     cluster.pod("app", "data")
-    says("data", "found damaged", f"e2fsck -f {image}")
+    says("pod/app", "found damaged", f"e2fsck -f {image}")
     cluster.event("data", "To repair it")
     cluster.remove("pod", "app")
     assert not says("data", "found damaged", f"e2fsck -f {image}")["ready"]

@@ -9,6 +9,7 @@ from moorage.admin import listing, lookup
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.doctor import Check, run_checks
 from moorage.admin.explain.claim import explain_claim
+from moorage.admin.explain.pod import explain_pod
 from moorage.admin.explain.snapshot import explain_snapshot
 from moorage.cli import admin_flags as flags
 from moorage.cli import printing
@@ -22,6 +23,7 @@ from moorage.util.quantity import human_size
 # By each name that kubectl has for the kind. A bare name is a claim's.
 _EXPLAINERS = {
     **dict.fromkeys(("", "pvc", "persistentvolumeclaim", "persistentvolumeclaims"), explain_claim),
+    **dict.fromkeys(("pod", "pods", "po"), explain_pod),
     **dict.fromkeys(("snapshot", "volumesnapshot", "volumesnapshots", "vs"), explain_snapshot),
 }
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -109,7 +111,7 @@ def _kind_and_name(subject: str) -> tuple[str, str]:
     kind = kind.lower().removesuffix(f".{SNAPSHOT_GROUP}")  # as `kubectl get -o name` prints it
     if kind not in _EXPLAINERS or not name:
         raise Invalid(
-            f"{subject!r} names no claim or snapshot. Write pvc/NAME or "
+            f"{subject!r} names no claim, pod or snapshot. Write pvc/NAME, pod/NAME or "
             "snapshot/NAME, and give its namespace with -n."
         )
     return kind, name
@@ -128,14 +130,14 @@ async def explain(
         str,
         typer.Argument(
             metavar="KIND/NAME",
-            help="pvc/NAME or snapshot/NAME.",
+            help="pvc/NAME, pod/NAME or snapshot/NAME.",
             callback=_check_subject,
         ),
     ],
     namespace: flags.Namespace = None,
     output: flags.Output = Format.TABLE,
 ) -> None:
-    """Say what a claim or a snapshot waits for, and what would fix it."""
+    """Say what a claim, a pod or a snapshot waits for, and what would fix it."""
     kind, name = _kind_and_name(subject)
     found = await _EXPLAINERS[kind](cluster, Key(await _scope(cluster, namespace), name))
     if output is not Format.TABLE:
