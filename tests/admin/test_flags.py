@@ -62,7 +62,7 @@ def test_an_empty_plan_is_printed_for_scripts(admin, command):
 
 def test_a_wrong_argument_is_refused_before_the_kubeconfig_is_read(tmp_path):
     admin = Admin(tmp_path / "absent")
-    assert "names no claim" in admin.fails("explain", "pod/data")
+    assert "names no claim" in admin.fails("explain", "service/data")
     assert "names no pool" in admin.fails("forget-pool", "node-1")
 
 

@@ -115,7 +115,7 @@ def test_odd_objects_stop_spin_and_crash_nothing(tidied):
     for name in junk:
         cluster.bound(name)
     assert crowd.items() <= annotations(cluster.get("pvc", "junk-0")).items()
-    cluster.event("size-13", "1Pi or less")
+    cluster.event("size-13", "is past 1Pi")
     with gauges.counting_writes(cluster) as writes:
         writes.settle()
     assert exits([controller, *agents]) == before

@@ -55,7 +55,7 @@ def parse(flags: Iterable[str]) -> MountOptions:
         if option.partition("=")[0] in _REACHING_OUTSIDE or "\0" in option:
             raise Invalid(
                 f"The mount option {option!r} could reach outside the volume. "
-                "Remove it from mountOptions."
+                "Remove it from the mountOptions of the class, and of the PV if there is one."
             )
         if option in _ATTRIBUTES:
             decided, value = _ATTRIBUTES[option]

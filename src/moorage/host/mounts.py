@@ -91,7 +91,7 @@ def _detached(device: Path, fstype: str, options: MountOptions) -> Iterator[int]
             except OSError as error:
                 raise Invalid(
                     f"{fstype} refused the mount option {option!r} ({_reason(context, error)}). "
-                    "Correct it in mountOptions."
+                    "Correct it in the mountOptions of the PV, and of its class."
                 ) from None
         try:
             syscall(_FSCONFIG, context, _CREATE, 0, 0, 0)

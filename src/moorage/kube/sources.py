@@ -24,7 +24,7 @@ class Source:
         if len(self.handle) > MAX_HANDLE:
             raise Invalid(
                 f"The handle of {self.holder.name} is past the limit of {MAX_HANDLE} characters. "
-                "Have an admin correct it."
+                "Have an admin make it again with the right handle."
             )
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from moorage.api import names, parameters
+from moorage.api.parameters import REMAKE_CLAIM, REMAKE_CLASS
 from moorage.csi.capabilities import Capability
 from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import csi_pb2 as csi
@@ -128,12 +129,15 @@ class SidecarProvisioner:
         if claim.spec.selector is not None:
             raise Invalid(parameters.NO_SELECTOR)
         if claim.spec.volume_attributes_class_name:
-            raise Invalid("This sidecar sets no attributes. Remove volumeAttributesClassName.")
+            raise Invalid(
+                "This sidecar sets no attributes. "
+                f"{REMAKE_CLAIM} without volumeAttributesClassName."
+            )
         driver, clone = self._context.driver, claim.source and claim.source.is_claim
         needed = Capability.CLONE_VOLUME if clone else Capability.CREATE_DELETE_SNAPSHOT
         if claim.source and needed not in driver.capabilities:
             lacking = Capability.Type.Name(needed)
-            raise Invalid(f"{driver.name} lacks {lacking}. Remove the claim's dataSource.")
+            raise Invalid(f"{driver.name} lacks {lacking}. {REMAKE_CLAIM} without a dataSource.")
 
     async def _verify(self, request: csi.CreateVolumeRequest, volume: csi.Volume) -> None:
         """Delete a volume that is not what was asked for. One with no size gets the request's."""
@@ -218,5 +222,8 @@ class SidecarProvisioner:
 def _fstype(given: Mapping[str, str]) -> str:
     keys = [key for key in given if key == parameters.FSTYPE or key.lower() == "fstype"]
     if len(keys) > 1:
-        raise Invalid(f"The class has both {keys[0]} and {keys[1]}. Keep only {parameters.FSTYPE}.")
+        raise Invalid(
+            f"The class has both {keys[0]} and {keys[1]}. Keep only {parameters.FSTYPE}. "
+            f"{REMAKE_CLASS}"
+        )
     return given[keys[0]] if keys else ""

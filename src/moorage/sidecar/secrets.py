@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 
-from moorage.api.parameters import KUBERNETES_PREFIX
+from moorage.api.parameters import KUBERNETES_PREFIX, REMAKE_CLASS
 from moorage.kube import snapshots, storage
 from moorage.kube.client import Kube
 from moorage.kube.core import Secret
@@ -58,7 +58,9 @@ def _named(
         pairs.append([f"{_LEGACY[use]}Name", f"{_LEGACY[use]}Namespace"])
     given = [pair for pair in pairs if not parameters.keys().isdisjoint(pair)]
     if len(given) > 1:
-        raise Invalid(f"The class has both {given[0][0]} and {given[1][0]}. Remove the second.")
+        raise Invalid(
+            f"The class has both {given[0][0]} and {given[1][0]}. Remove the second. {REMAKE_CLASS}"
+        )
     name_key, namespace_key = given[0] if given else sorted(parameter_keys(""))
     if name_key not in parameters and namespace_key not in parameters:
         return None

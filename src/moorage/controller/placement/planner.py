@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from moorage.api.parameters import REMAKE_CLASS
 from moorage.controller.caches import Caches
 from moorage.controller.placement.claim_group import ClaimGroup
 from moorage.controller.placement.ledger import Charge, Ledger
@@ -137,7 +138,8 @@ class Planner:
             if pools and pending.need.pool not in pools:
                 return (
                     f"No node has the pool {pending.need.pool!r} that the parameter pool of class "
-                    f"{pending.storage_class.name} names. {choices(pending.need.pool, pools)}"
+                    f"{pending.storage_class.name} names. {choices(pending.need.pool, pools)} "
+                    f"{REMAKE_CLASS}"
                 )
         needs, nodes_by_reason = group.needs, defaultdict(list)
 

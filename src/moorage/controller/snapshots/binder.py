@@ -189,7 +189,7 @@ class Binder:
         ):
             message = (
                 f"The content {content.name} is not meant for this snapshot. "
-                "Check its volumeSnapshotRef and its source."
+                "Make the content again, with this snapshot as its volumeSnapshotRef."
             )
             raise _Unbindable("SnapshotContentMisbound", message)
         snapshot = await self._protect(snapshot, content.spec.deletion_policy)

@@ -99,7 +99,9 @@ class MoorageContentRouter(ContentRouter):
             await self._kube.set_finalizers(content, remove=[snapshots.CONTENT_FINALIZER])
         elif not status.error and not status.ready_to_use:
             handle = source.snapshot_handle or source.volume_handle
-            message = shorten(f"No node reports {handle}. Check the handle.")
+            message = shorten(
+                f"No node reports {handle}. If the handle is wrong, make the content again."
+            )
             failed = {"readyToUse": False, "error": {"message": message, "time": timestamp()}}
             await self._kube.patch(content, {"status": failed}, status=True)
         return None
