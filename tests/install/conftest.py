@@ -14,6 +14,7 @@ from moorage.sandbox.up import up
 from moorage.util.quantity import GiB
 from tests.install.release import IMAGE, Release
 from tests.support.admin import ROOT
+from tests.support.sandboxes import KUBERNETES
 
 BUILD = pytest.StashKey()
 
@@ -56,7 +57,9 @@ def release(pytestconfig, tmp_path_factory):
     node-2 has a tmpfs /dev and a read-only /sys, as in kind, and a read-only root, as in Talos.
     """
     directory = tmp_path_factory.mktemp("install") / "sandbox"
-    options = Options(nodes=2, pool_size=4 * GiB, bare=True, restricted_nodes=("node-2",))
+    options = Options(
+        nodes=2, pool_size=4 * GiB, bare=True, kubernetes=KUBERNETES, restricted_nodes=("node-2",)
+    )
     sandbox = up(directory, options)
     try:
         sandbox.load_image(pytestconfig.stash[BUILD].archive())
