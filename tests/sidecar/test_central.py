@@ -139,7 +139,8 @@ def test_a_slow_resize_is_not_reported_as_a_failed_one(cluster, unfinished):
         cluster.grown(name, "2Gi")
         cluster.event(name, "has grown")
         cluster.delete("pv", name)
-    assert [one for one in cluster.events("slow") if one["type"] == "Warning"] == []
+    ours = (one for one in cluster.events("slow") if one["source"]["component"] == FOREIGN)
+    assert {one["type"] for one in ours} == {"Normal"}
 
 
 def test_a_driver_that_expands_only_on_the_node_and_attaches_is_respected(cluster):
