@@ -8,7 +8,7 @@ on:
 permissions: {}
 
 env:
-  REGISTRY: ghcr.io
+  REGISTRY: ${{ vars.REGISTRY }}
 
 jobs:
   package:
@@ -20,6 +20,8 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      - name: Require a registry
+        run: test -n "$REGISTRY" || { echo "Set the repository's variable REGISTRY, as docs/releasing.md says." >&2; exit 1; }
       # An owner's name may have capitals, and an image's may not.
       - run: scripts/package-release "$GITHUB_REF_NAME" "$REGISTRY/${GITHUB_REPOSITORY_OWNER,,}/moorage" dist
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
