@@ -26,7 +26,10 @@ ONE_NODE_ONLY = (
     "A Moorage volume lives on one node, so accessModes can't hold ReadWriteMany. "
     f"Use ReadWriteOnce, which pods on one node can share. {REMAKE_CLAIM} with that."
 )
-NO_SELECTOR = f"A claim with a selector only takes an existing PV. {REMAKE_CLAIM} without one."
+NO_SELECTOR = (
+    "A claim with a selector takes only an existing PV, and waits for one that matches. "
+    "For a new volume, delete the claim and make it again without the selector."
+)
 NO_ATTRIBUTES_CLASS = (
     f"Moorage has no attributes to set. {REMAKE_CLAIM} without volumeAttributesClassName."
 )

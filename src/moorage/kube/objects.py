@@ -1,7 +1,7 @@
 """The fields of Kubernetes objects that Moorage reads.
 
 Everything else is dropped as it is decoded, which keeps caches small. That is safe because objects
-are only ever patched, never written back whole.
+are patched, and the sidecar's updates read the whole object afresh.
 """
 
 from typing import Any, ClassVar, NamedTuple

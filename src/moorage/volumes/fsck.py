@@ -40,8 +40,8 @@ def damaged(pool: Pool, volume: Volume, filesystem: Filesystem, cause: str) -> D
         backup = "copy it elsewhere"
     command = f"{filesystem.repair_command} {pool.backend.contents(volume)}"
     message = (
-        f"{cause} To repair it: stop its pods, {backup}, run `{command}` on the node or in its "
-        "agent's pod, and start the pods again."
+        f"{cause} To repair it: stop its pods, {backup}, run `{command}` in its node's "
+        "agent pod, and start the pods again."
     )
     pool.damaged[volume.name] = message
     return Damaged(message)
