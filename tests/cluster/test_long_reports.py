@@ -61,6 +61,8 @@ def test_a_node_with_too_many_orphans_still_reports_and_each_can_be_reached(
     omitted = [pool.get("omitted", {}).get("orphans", 0) for pool in cluster.pools("node-1")]
     assert 0 < len(first) == len(crowded) - sum(omitted) < len(crowded)
     cluster.event("node-1", f"lists {len(first)} of 3072 orphans", namespace="default")
+    assert sum(one["orphans"] for one in admin.items("status")) == len(crowded)
+    assert "too many orphans on node-1" in admin.fails("recover")
 
     (advice,) = (one["fix"] for one in admin.items("doctor") if "was cut" in one["fix"])
     cluster.undo.callback(cluster.patch, "nodestorage", "node-1", metadata={"annotations": None})

@@ -80,7 +80,7 @@ async def pools(cluster: ClusterState) -> list[PoolRow]:
                     free_bytes=pool.free_bytes,
                     volumes=len(volumes[node, pool.name].union(pool.volumes)),
                     snapshots=len(snapshots[node, pool.name].union(pool.snapshots)),
-                    orphans=len(pool.orphans),
+                    orphans=len(pool.orphans) + pool.omitted_orphans,
                     healthy=pool.healthy and node not in stopped,
                     message=" ".join(
                         filter(None, (stopped.get(node), pool.message, report.status.message))

@@ -6,6 +6,7 @@ from moorage.api import names
 from moorage.api.names import name_in
 from moorage.kube.admission import volume_name
 from moorage.util.errors import Conflict, NotFound, WrongState
+from moorage.util.text import first_few
 
 
 class OrphanRow(Row, frozen=True, kw_only=True):
@@ -36,13 +37,24 @@ def find_unmoved(cluster: ClusterState) -> list[OrphanRow]:
     return [one for one in find(cluster) if (one.node, one.id) not in moved]
 
 
+def omissions(cluster: ClusterState) -> str:
+    """The warning that some nodes' reports lack orphans, or nothing."""
+    nodes = sorted({node for node, pool in cluster.pools() if pool.omitted_orphans})
+    if not nodes:
+        return ""
+    return (
+        f"There are too many orphans on {first_few(nodes)} to list them all. "
+        "`moorage doctor` says how to list the next ones."
+    )
+
+
 def pick(cluster: ClusterState, name: str, node: str) -> OrphanRow:
     lookup.require_node(cluster, node)
     listed = [one for one in find(cluster) if node in ("", one.node)]
     if not (found := [one for one in listed if one.name == name]):
         raise NotFound(
             f"{name} is not an orphan{node and ' on '}{node}."
-            f"{_suggestion(name, listed)} `moorage orphans` lists them."
+            f"{_suggestion(name, listed)} {omissions(cluster) or '`moorage orphans` lists them.'}"
         )
     if len(found) > 1:
         nodes = " and ".join(one.node for one in found)

@@ -61,6 +61,11 @@ def require_every_pool(cluster: ClusterState) -> None:
             f"Not every pool can be read on {', '.join(sorted(unread))}, and one may hold another "
             "volume of the same name. Run `moorage doctor`, or go on without them: --skip-unread."
         )
+    if omissions := orphans.omissions(cluster):
+        raise WrongState(
+            f"{omissions} One that isn't listed may be another volume of the same name. "
+            "To recover those that are listed, give --skip-unread, and repeat that for the next."
+        )
 
 
 def adopt(cluster: ClusterState, orphan: OrphanRow, owner: Key, defaults: ClaimDefaults) -> Plan:

@@ -29,10 +29,19 @@ def has_data(cluster: ClusterState, stored: StorageObject) -> bool:
 
 def moved(cluster: ClusterState) -> list[MovedData]:
     """The data that its object's own node no longer has, once for each pool that reports it."""
-    reported = defaultdict(list)
+    reported, unlisted = defaultdict(list), defaultdict(list)
     for node, pool in cluster.pools():
         for orphan in pool.orphans:
             reported[orphan.id].append((node, pool, orphan))
+        if pool.omitted_orphans:
+            listed = {name_in(orphan.id) for orphan in pool.orphans}
+            for name in {*pool.volumes, *pool.snapshots} - listed:
+                unlisted[name].append((node, pool))
+    # A report that was cut still has every name and every identity, which is enough to go by.
+    for stored in cluster.storage_objects():
+        for node, pool in unlisted[name_in(handle := handle_of(stored))]:
+            if storage_id_of(stored) in ("", *pool.storage_ids):
+                reported[handle].append((node, pool, Orphan(handle, 0, created="earlier")))
     return [
         MovedData(stored, old.node, node, pool, orphan)
         for stored in cluster.storage_objects()

@@ -99,6 +99,7 @@ def list_orphans(
         only = "" if all_namespaces else namespace or ""
         lookup.require_node(cluster, node)
         printing.note(await lookup.check_namespace(cluster, only))
+        printing.note(orphans.omissions(cluster))
         rows = orphans.find(cluster)
         return [row for row in rows if node in ("", row.node) and only in ("", row.namespace)]
 

@@ -58,6 +58,10 @@ class PoolReport(Part, frozen=True):
     omitted: Omitted | None = None
 
     @property
+    def omitted_orphans(self) -> int:
+        return self.omitted.orphans if self.omitted else 0
+
+    @property
     def room(self) -> PoolCapacity:
         return PoolCapacity(
             free=self.free_bytes,
