@@ -84,6 +84,19 @@ def test_an_option_that_could_do_harm_is_refused_by_name(filesystem, options, na
     assert f"{named!r} is not allowed" in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("-E stride=16, stripe_width=64", "no space after a comma"),
+        ("-i 4O96", "-i takes a number"),
+        ("-b 1024", "-b takes only 4096 or 4k"),
+    ],
+)
+def test_a_mistyped_mkfs_option_gets_its_cause(typed, advice):
+    with pytest.raises(Invalid, match=advice):
+        parameters.parse({"mkfsOptions": typed})
+
+
 def test_a_capabilitys_filesystem_decides_which_options_suit():
     assert parameters.parse({"mkfsOptions": "-i size=1024"}, "xfs").filesystem == "xfs"
 

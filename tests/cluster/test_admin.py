@@ -12,6 +12,7 @@ from moorage.kube.timestamps import timestamp
 from moorage.util.quantity import GiB, MiB
 from tests.support.admin import Admin, documented_completer, expressions
 from tests.support.cluster import IDLE
+from tests.support.disks import run
 from tests.support.repairs import SpareDisk
 from tests.support.waiting import until
 
@@ -59,6 +60,14 @@ def test_volumes_shows_a_volume_without_blocks_or_inodes_as_full(cluster, admin)
     assert inodes["usedPercent"] < 50
     assert " 100% " in cluster.sh("app", "df /blocks")
     assert re.search(r"blocks .* 32Mi +\S+Mi +100% +1% +Bound", admin("volumes", "-A"))
+    assert "is full" in admin("explain", "blocks", "-n", cluster.namespace)
+    assert "no inodes left" in admin("explain", "inodes", "-n", cluster.namespace)
+
+
+def test_the_sandboxs_kubectl_runs_the_plugin(cluster):
+    programs = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    kubectl = cluster.sandbox.kubeconfig.with_name("bin") / "kubectl"
+    assert "node-1" in run(kubectl, "moorage", "status", env={"PATH": programs})
 
 
 def test_a_mistyped_name_is_refused_with_its_likely_spelling(cluster, admin):

@@ -97,12 +97,19 @@ def parse(text: str, flags: Flags) -> list[Option]:
             raise Invalid(f"{typed} needs a value.")
         for item in value.split(",") if flag.is_list else [value]:
             if not re.fullmatch(flag.value, item, re.ASCII):
-                raise Invalid(
-                    f"{f'{typed} {item}'!r} is not allowed. The manual's page on classes lists "
-                    f"what {typed} may have."
-                )
+                raise Invalid(f"{f'{typed} {item}'!r} is not allowed. {_advice(typed, flag, item)}")
             options.append((name, item))
     return options
+
+
+def _advice(typed: str, flag: Flag, item: str) -> str:
+    if not item:
+        return "Its list has an empty item. Leave no space after a comma."
+    if flag.value == _SIZE:
+        return f"{typed} takes a number."
+    if re.fullmatch(r"[\w|-]+", words := flag.value.replace("[kK]", "k")):
+        return f"{typed} takes only {' or '.join(words.split('|'))}."
+    return f"The manual's page on classes lists what {typed} may have for each filesystem."
 
 
 def arguments(options: Iterable[Option], flags: Flags) -> list[str]:

@@ -377,6 +377,8 @@ def _error(content: bytes, code: int | None = None) -> ApiError:
 
 def _refusal(response: Response, content: bytes) -> ApiError:
     error, pause = _error(content, response.status), response.headers.get(b"retry-after", b"")[:9]
+    if error.code == 401:
+        return ApiError(401, f"{error}: the API server refused the credentials. Log in again.")
     if error.code == 429 or pause:
         error.retry_after = min(int(pause), _MAX_RETRY_AFTER_SECONDS) if pause.isdigit() else 1
     return error

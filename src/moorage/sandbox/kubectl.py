@@ -34,5 +34,8 @@ def write_wrappers(directory: SandboxDirectory, kubernetes: Path) -> None:
         # Not $KUBECONFIG, which is split at colons and silently passed over if it names no file.
         program = shlex.join([f"{kubernetes}/bin/{name}", f"--kubeconfig={directory.kubeconfig}"])
         wrapper = directory.bin / name
-        wrapper.write_text("\n".join(["#!/bin/sh", *exports, f'exec {program} "$@"\n']))
+        # kubectl takes no flag before a plugin's name, so there the variable must do.
+        plain = shlex.join([f"KUBECONFIG={directory.kubeconfig}", f"{kubernetes}/bin/{name}"])
+        plugin = f'case $1 in moorage | __complete) exec env {plain} "$@" ;; esac'
+        wrapper.write_text("\n".join(["#!/bin/sh", *exports, plugin, f'exec {program} "$@"\n']))
         wrapper.chmod(0o755)

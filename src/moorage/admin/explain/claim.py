@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from moorage.admin import lookup
+from moorage.admin import lookup, usage
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.explain import admitted, mounting, pending, storage
 from moorage.admin.explain.explanation import (
@@ -68,6 +68,13 @@ async def _explain(
     where = f"{human_size(volume.spec.capacity.bytes)} in pool {pool} on {node}"
     if report is None:
         return Explanation(f"It is bound to {where}, which doesn't report it.", RUN_DOCTOR)
+    used = (
+        (await usage.by_claim(cluster.kube, {node})).get(claim.key) if users and not pod else None
+    )
+    if used and 100 in (used.percent, used.inodes_percent):
+        lack = "is full" if used.percent == 100 else "has no inodes left"
+        fix = "Delete files, or raise the claim's request."
+        return Explanation(f"It is bound to {where}, and {lack}.", fix, ready=True)
     return Explanation(f"It is bound to {where}, and waits for nothing.", ready=True)
 
 
