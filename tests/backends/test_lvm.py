@@ -1,6 +1,5 @@
 """What is particular to LVM. One driver serves them all, because starting one is slow there."""
 
-import contextlib
 import fcntl
 import re
 from pathlib import Path
@@ -10,17 +9,15 @@ import grpc
 import pytest
 import yaml
 
-from moorage.backends.kinds import KINDS
 from moorage.backends.lvm.backend import record_tag
-from moorage.backends.lvm.thin import ThinBackend
 from moorage.host import commands
 from moorage.host import lvm as host_lvm
 from moorage.host.block import Device
 from moorage.host.commands import CommandFailed
-from moorage.pools import pools_file
 from moorage.pools.record import Volume
 from moorage.util.quantity import MiB
 from tests.support import disks
+from tests.support.backends import open_backend
 from tests.support.disks import lvm, make_device, write_durably
 from tests.support.driver import Code, refused
 from tests.support.foreign_devices import foreign_devices
@@ -203,12 +200,9 @@ def test_lvm_waits_for_the_hosts_lock_and_is_killed_at_its_deadline(driver):
 
 def test_only_moorage_activates_a_thin_pool_and_it_waits_for_a_long_thin_check(home):
     device = make_device(home / "a.dev", 64 * MiB)
-    pool = {"name": "slow", "type": "lvm", "volumeGroup": "slow", "devices": [str(device)]}
-    (home / "pools.yaml").write_text(yaml.safe_dump({"pools": [pool | {"thin": True}]}))
-    (spec,) = pools_file.read(home / "pools.yaml", KINDS)
-    with contextlib.closing(ThinBackend(spec)) as backend:
-        backend.open(may_create=True)
-    lvm("vgchange", "--activate=n", "slow")
+    pool = {"type": "lvm", "volumeGroup": "slow", "devices": [str(device)], "thin": True}
+    with open_backend(home, pool):
+        lvm("vgchange", "--activate=n", "slow")
     lvm("vgchange", "--activate=ay", "slow")  # as the host does when it boots
     assert not list(Path("/dev/mapper").glob("slow-*"))
 
@@ -218,8 +212,7 @@ def test_only_moorage_activates_a_thin_pool_and_it_waits_for_a_long_thin_check(h
         deadlines[argv[1:3]] = timeout
         return run(*argv, timeout=timeout, **options)
 
-    with mock.patch.object(commands, "run", timed), contextlib.closing(ThinBackend(spec)) as again:
-        again.open(may_create=False)
+    with mock.patch.object(commands, "run", timed), open_backend(home, pool) as again:
         assert not again.measure([]).fault
     assert deadlines.pop(("lvchange", "--activate=y")) >= 3600
     assert set(deadlines.values()) == {120}

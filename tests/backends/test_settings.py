@@ -3,12 +3,9 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from moorage.backends.kinds import KINDS
 from moorage.backends.lvm import thin
-from moorage.host import extents
 from moorage.host.lvm import LogicalVolume
 from moorage.pools import pools_file
 from moorage.pools.accounting import Account, shortfall
@@ -89,13 +86,6 @@ def test_a_thin_pool_warns_and_then_stops(data, metadata, overcommitted, warning
     usage = thin.assess(pool, overcommitted=overcommitted)
     assert bool(usage.fault) == stopped
     assert warning in usage.warnings[0] if warning else not usage.warnings
-
-
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 20))))
-def test_shared_blocks_are_counted_once(pieces):
-    ranges = [(start, start + length) for start, length in pieces]
-    blocks = [block for start, end in ranges for block in range(start, end)]
-    assert extents.overlap(ranges) == len(blocks) - len(set(blocks))
 
 
 def test_a_promise_that_others_have_eaten_into_shows_as_a_shortfall():

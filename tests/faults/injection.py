@@ -15,6 +15,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from moorage.host import commands, files, syscalls
+from moorage.host.reflinks import Reflink
 
 _CHANGING_CALLS = (
     *("fsync", "pwrite", "posix_fallocate", "ftruncate", "replace", "unlink", "mkdir", "rmdir"),
@@ -84,7 +85,7 @@ class Fuse:
 def keep_disks_as_they_are(home):
     """A reflink is atomic, and under a direct-IO loop device it lacks what was only cached."""
     for image in home.glob("*.disk"):
-        files.reflink(image, image.with_suffix(".kept"))
+        Reflink(image, image.with_suffix(".kept")).take(None)
 
 
 class Injector:

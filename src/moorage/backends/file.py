@@ -2,16 +2,18 @@
 
 import contextlib
 import errno
+import functools
 import math
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
-from moorage.host import block, extents, files, loop
+from moorage.backends.sharing import Sharing
+from moorage.host import block, extents, files, loop, reflinks
 from moorage.host.direct_io import Watcher
+from moorage.host.extents import Range
 from moorage.pools.backend import Clone, Freeze, PoolUsage
 from moorage.pools.record import Entry, Unreadable, Volume
 from moorage.util.errors import OutOfRange, WrongState
@@ -21,26 +23,19 @@ _SUFFIX = ".img"
 _RECOUNT_SECONDS = 30
 
 
-class _Sharing(NamedTuple):
-    """The blocks that some images once shared. They can only have come to share less since."""
-
-    images: frozenset[tuple[str, int]] = frozenset()  # name, and time of creation
-    counted_twice: int = 0
-
-
 class FileBackend(PoolDirectory):
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
         super().__init__(spec, kubelet_dir)
         self._reflinks = False
         self._sparse = spec.ratio > 1
-        self._sharing = _Sharing()
+        self._sharing = Sharing(self._image)
         self._unreadable: list[str] = []
         self._whole: set[Volume] = set()
         self._counted_at = -math.inf
 
     def open(self, *, may_create: bool) -> str:
         name = super().open(may_create=may_create)
-        self._reflinks = files.has_reflinks(self._marker)
+        self._reflinks = reflinks.supported(self._marker)
         return name
 
     def scan(self) -> list[Entry]:
@@ -58,44 +53,60 @@ class FileBackend(PoolDirectory):
     def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
         self._identify()
         ready = [volume for volume in volumes if volume.state == "ready"]
-        if stale := time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+        if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
             self._whole, self._counted_at = set(), time.monotonic()
             for volume in ready:
                 if not (self._sparse or volume.snapshot):
                     self._fill_holes(volume)
-        # A reflink's blocks show in both files, as if a write to them needed no new space.
-        images = frozenset((volume.name, volume.created) for volume in ready)
-        if not self._reflinks or not any(volume.source for volume in ready):
-            self._sharing = _Sharing()
-        elif stale or images != self._sharing.images:
-            self._sharing = _Sharing(images, extents.counted_twice(map(self._image, ready)))
+        if self._reflinks:
+            self._sharing.count(ready)
         return []
 
     def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         self._require_present()
-        sharing, blocks = self._sharing, sum(map(self._blocks, self._unreadable))
-        for volume in volumes:
-            # Until `maintain` has counted it, all of a copy may be shared.
-            may_share = self._reflinks and volume.source
-            if not may_share or (volume.name, volume.created) in sharing.images:
-                blocks += self._allocated(volume)
-        return self._usage(max(0, blocks - sharing.counted_twice))
+        blocks = sum(map(self._blocks, self._unreadable))
+        if not self._reflinks or not any(volume.source for volume in volumes):
+            return self._usage(blocks + sum(map(self._allocated, volumes)))
+        # A reflink's blocks show in both files, as if a write to them needed no new space.
+        unfinished = (one for one in volumes if one.state == "creating" and not one.source)
+        blocks += sum(map(self._allocated, unfinished))
+        return self._usage(blocks + self._sharing.total(volumes, self._allocated))
 
     def allocate(self, volume: Volume) -> None:
-        with self._new_image(volume) as image:
+        image = self._save_new(volume, self._image(volume))
+        with self._explaining_size(volume):
             files.make_image(image, volume.size, sparse=self._sparse)
 
     def prepare_clone(self, source: Volume, volume: Volume) -> Clone | None:
-        def reflink(freeze: Freeze) -> None:
-            with self._new_image(volume) as image:
-                with freeze:
-                    files.reflink(self.contents(source), image)
-                # A reflink has holes where its source was only preallocated.
-                sparse = self._sparse or volume.snapshot
-                files.extend_image(image, volume.size, allocate_from=None if sparse else 0)
-                files.sync_directory(image.parent)
+        @functools.cache
+        def reflink() -> reflinks.Reflink:
+            image = self._save_new(volume, self._image(volume))
+            return reflinks.Reflink(self.contents(source), image)
 
-        return Clone(volume, reflink) if self._reflinks else None
+        def take(freeze: Freeze) -> None:
+            begun = reflink()
+            with freeze as frozen:
+                begun.take(frozen.has_held if frozen else None)
+            # A reflink has holes where its source was only preallocated.
+            start = None if self._sparse or volume.snapshot else 0
+            with self._explaining_size(volume):
+                files.extend_image(self._image(volume), volume.size, allocate_from=start)
+
+        return (
+            Clone(volume, take, prepare=lambda flush: reflink().prepare(flush))
+            if self._reflinks
+            else None
+        )
+
+    def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None] | None:
+        def compare() -> Generator[Range, None, None]:
+            with (
+                files.opened(self.contents(base), os.O_RDONLY) as first,
+                files.opened(self.contents(later), os.O_RDONLY) as second,
+            ):
+                yield from extents.changed(extents.written(first), extents.written(second))
+
+        return compare() if self._reflinks else None
 
     def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         start = None if self._sparse else volume.size
@@ -132,10 +143,9 @@ class FileBackend(PoolDirectory):
         return device is None or loop.detach(device)
 
     @contextlib.contextmanager
-    def _new_image(self, volume: Volume) -> Iterator[Path]:
-        image = self._save_new(volume, self._image(volume))
+    def _explaining_size(self, volume: Volume) -> Iterator[None]:
         try:
-            yield image
+            yield
         except OSError as error:
             if error.errno == errno.EFBIG:
                 raise OutOfRange(

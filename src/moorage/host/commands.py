@@ -5,7 +5,8 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 
 from moorage.util.errors import MoorageError
 
@@ -38,17 +39,7 @@ def run(
     words = [os.fspath(word) for word in argv]
     if lane and (stuck := _survivors.get(lane)) and stuck.poll() is None:
         raise CommandFailed(f"An earlier command on {lane} is stuck, as process {stuck.pid}.")
-    try:
-        process = subprocess.Popen(
-            words,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT if with_stderr else subprocess.PIPE,
-            env={**os.environ, "LC_ALL": "C", **(env or {})},
-            start_new_session=True,
-        )
-    except FileNotFoundError:
-        raise CommandFailed(f"{words[0]} is not installed, or is not on PATH.") from None
+    process = _start(words, env or {}, with_stderr)
     try:
         output, complaint = process.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
@@ -65,6 +56,38 @@ def run(
             f"`{shlex.join(words)}` exited with {process.returncode}: {reason}", process.returncode
         )
     return output.decode(errors="replace")
+
+
+def lines(*argv: str | os.PathLike[str], timeout: float) -> Iterator[str]:
+    """Like `run`, for output that may be too long to hold. Its complaints are among the lines."""
+    words, last = [os.fspath(word) for word in argv], ""
+    process = _start(words, {}, with_stderr=True)
+    deadline = threading.Timer(timeout, process.kill)
+    deadline.start()
+    try:
+        for line in process.stdout or ():
+            yield (last := line.decode(errors="replace"))
+        status = process.wait()
+    finally:
+        deadline.cancel()
+        if process.poll() is None:
+            _kill(process)
+    if status:
+        raise CommandFailed(f"`{shlex.join(words)}` exited with {status}: {last.strip()}", status)
+
+
+def _start(words: list[str], env: Mapping[str, str], with_stderr: bool) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            words,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if with_stderr else subprocess.PIPE,
+            env={**os.environ, "LC_ALL": "C", **env},
+            start_new_session=True,
+        )
+    except FileNotFoundError:
+        raise CommandFailed(f"{words[0]} is not installed, or is not on PATH.") from None
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

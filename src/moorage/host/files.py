@@ -1,7 +1,6 @@
 """Files that must survive a power cut."""
 
 import contextlib
-import errno
 import fcntl
 import os
 import struct
@@ -13,7 +12,6 @@ from moorage.host import syscalls
 UNFINISHED_SUFFIX = ".tmp"
 
 _GET_FLAGS, _SET_FLAGS, _NO_COPY_ON_WRITE = 0x80086601, 0x40086602, 0x00800000
-_FICLONE = 0x40049409
 
 
 def opened(path: Path | str | bytes, flags: int) -> contextlib.AbstractContextManager[int]:
@@ -94,36 +92,6 @@ def extend_image(path: Path, size: int, *, allocate_from: int | None) -> None:
         finally:
             os.ftruncate(fd, length)  # also frees what a failure left past the end
         os.fsync(fd)
-
-
-def reflink(source: Path, target: Path) -> None:
-    """Make a file that shares the source's blocks, as they are at one instant."""
-    with (
-        opened(source, os.O_RDONLY | os.O_NOFOLLOW) as original,
-        opened(target, os.O_RDWR | os.O_CREAT | os.O_EXCL) as fd,
-    ):
-        _overwrite_in_place(fd)
-        fcntl.ioctl(fd, _FICLONE, original)
-
-
-def try_reflink(source: int, target: int) -> bool:
-    """Make one open file share another's blocks. Returns False if the filesystem won't."""
-    try:
-        fcntl.ioctl(target, _FICLONE, source)
-    except OSError:
-        return False
-    return True
-
-
-def has_reflinks(file: Path) -> bool:
-    """Whether the file's filesystem has reflinks. Asking changes nothing, and needs no space."""
-    with opened(file, os.O_RDWR) as fd:
-        try:
-            fcntl.ioctl(fd, _FICLONE, fd)
-        except OSError as error:
-            # Only a filesystem that has reflinks gets as far as objecting to the overlap.
-            return error.errno == errno.EINVAL
-    return True
 
 
 def _overwrite_in_place(fd: int) -> None:

@@ -28,8 +28,8 @@ _DEVICE_SETTINGS = (
 )
 # A mapped name is the group's, the volume's and perhaps a layer's, with their dashes doubled.
 _MAPPED_PART = re.compile(r"(?:--|[^-])+")
-_SLOW_TIMEOUT_SECONDS = 6 * 3600
-_ENVIRONMENT = {"DM_DISABLE_UDEV": "1", "LVM_SUPPRESS_FD_WARNINGS": "1"}
+SLOW_TIMEOUT_SECONDS = 6 * 3600
+NO_UDEV = {"DM_DISABLE_UDEV": "1", "LVM_SUPPRESS_FD_WARNINGS": "1"}
 
 
 class PhysicalVolume(msgspec.Struct):
@@ -116,8 +116,8 @@ class Lvm:
             try:
                 return commands.run(
                     *("lvm", command, *arguments, "--config", settings),
-                    timeout=_SLOW_TIMEOUT_SECONDS if slow else self._timeout,
-                    env=_ENVIRONMENT,
+                    timeout=SLOW_TIMEOUT_SECONDS if slow else self._timeout,
+                    env=NO_UDEV,
                     lane=f"volume group {self.group}",
                 )
             except commands.CommandFailed as error:
@@ -177,7 +177,7 @@ class Lvm:
                 with contextlib.suppress(commands.CommandFailed):
                     self.run("lvchange", "--refresh", self.path(volume))
             for name in suspended():
-                commands.run("dmsetup", "resume", name, env=_ENVIRONMENT)
+                commands.run("dmsetup", "resume", name, env=NO_UDEV)
 
 
 def is_physical_volume(device: Device) -> bool:

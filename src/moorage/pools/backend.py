@@ -4,21 +4,23 @@ Locking, accounting, copying, freezing, formatting and mounting are done above i
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.host.direct_io import Watcher
+from moorage.host.extents import Range
 from moorage.host.filesystems import FILESYSTEMS, Filesystem
+from moorage.host.freeze import Frozen
 from moorage.pools.record import Entry, Volume
 from moorage.pools.spec import PoolSpec
 from moorage.util.errors import Unavailable, is_full
 from moorage.util.quantity import MiB
 
 # While entered, it keeps a volume's filesystem frozen.
-Freeze = AbstractContextManager[object]
+Freeze = AbstractContextManager[Frozen | None]
 # By the identity of a piece of storage, how the handles of what it holds begin.
 Holdings = dict[str, tuple[str, ...]]
 # Zeroes a new volume from an offset to its end.
@@ -74,6 +76,8 @@ class Clone(NamedTuple):
     volume: Volume
     take: Callable[[Freeze], None]
     independent: bool = True  # if not, it needs its source, and lasts only until a restart
+    # Work that shortens the freeze, for a source that can be frozen. Its argument flushes that.
+    prepare: Callable[[Callable[[], None]], None] = lambda flush: None
 
 
 class Backend(ABC):
@@ -144,6 +148,13 @@ class Backend(ABC):
     def prepare_temporary_snapshot(self, source: Volume, snapshot: Volume) -> Clone | None:
         """An instant copy that need last only while it is read, or None if there is no way."""
         return self.prepare_clone(source, snapshot)
+
+    def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None] | None:
+        """The ranges in which two snapshots may differ, in order, or None if all must be read.
+
+        Past the end of the shorter one, it counts as zeros.
+        """
+        return None
 
     def check_snapshot(self) -> None:  # noqa: B027
         """Raise Invalid, with the reason, if the pool takes no snapshots."""

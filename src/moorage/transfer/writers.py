@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.host import direct_io, files
+from moorage.host import direct_io, reflinks
 from moorage.host.files import opened
 from moorage.pools.record import Mark
 from moorage.transfer.stream import DIRECTORY, MAX_DEPTH, Data, Entry, Leave, within
@@ -67,7 +67,7 @@ class TreeWriter:
         return False
 
     def reflink(self, source: int) -> bool:
-        return self._file is not None and files.try_reflink(source, self._file[0])
+        return self._file is not None and reflinks.try_reflink(source, self._file[0])
 
     def close(self) -> None:
         for fd, _ in filter(None, (self._file, *self._directories)):

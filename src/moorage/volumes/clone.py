@@ -73,7 +73,7 @@ async def _fill(creation: Creation) -> Volume:
         origin = source_record(pool, source)  # again, as it may have been formatted since
         volume = sizing.inherit(new.record, origin)
         if new.clone:
-            new.take_clone(pool.frozen(origin))
+            new.take_clone(origin)
             release()
         else:
             _copy(PointInTime(pool, origin, reader, creation.progress, release), new)

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from moorage.host import files
 from moorage.host.direct_io import Watcher
-from moorage.pools import sizing
-from moorage.pools.backend import Clone, Freeze
+from moorage.pools import fsfreeze, sizing
+from moorage.pools.backend import Clone
 from moorage.pools.pool import Pool
 from moorage.pools.record import Resume, Volume
 from moorage.pools.sizing import CreateRequest
@@ -65,10 +66,13 @@ class NewVolume:
                 with self._taking_space():
                     pool.backend.allocate(volume)
 
-    def take_clone(self, freeze: Freeze) -> None:
+    def take_clone(self, origin: Volume) -> None:
+        """Take the instant copy of a source whose lock the caller holds."""
         assert self.clone
         with self._taking_space():
-            self.clone.take(freeze)
+            if root := fsfreeze.freezable_root(self.pool.backend, origin):
+                self.clone.prepare(lambda: files.sync(root))
+            self.clone.take(self.pool.frozen(origin))
 
     def checkpoint(self, resume: Resume | None) -> None:
         self._record = self.pool.save(replace(self.record, resume=resume))

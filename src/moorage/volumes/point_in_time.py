@@ -83,7 +83,7 @@ class PointInTime:
         if not new.clone:
             return None, "no way"
         stack.callback(new.discard)  # which spares one that has been finished
-        new.take_clone(pool.frozen(origin))
+        new.take_clone(origin)
         if new.clone.independent:
             self.reader.source = name  # so the source is free to be expanded or deleted
             if self.remote:

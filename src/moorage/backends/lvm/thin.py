@@ -2,12 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from moorage.backends.lvm.backend import LvmBackend, lv_name
+from moorage.host import thin_metadata
 from moorage.host.commands import CommandFailed
 from moorage.host.direct_io import Watcher
+from moorage.host.extents import Range
 from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools.backend import Clone, Freeze, Missing, PoolUsage
 from moorage.pools.record import Entry, Volume
@@ -58,6 +60,9 @@ class ThinBackend(LvmBackend):
                 self._extend(volume, volume.size)
 
         return Clone(volume, snapshot)
+
+    def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None]:
+        return thin_metadata.changed(self._lvm, _THIN_POOL, lv_name(base), lv_name(later))
 
     def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         if size > self._size(volume):

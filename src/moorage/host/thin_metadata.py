@@ -1,0 +1,59 @@
+"""Reads a live thin pool's metadata, to find where two of its volumes differ."""
+
+import contextlib
+import re
+import threading
+from array import array
+from collections.abc import Generator, Iterable, Iterator
+
+from moorage.host import commands, device_mapper, extents
+from moorage.host.extents import Range
+from moorage.host.lvm import NO_UDEV, SLOW_TIMEOUT_SECONDS, Lvm
+from moorage.util.errors import Unavailable
+
+_CHUNK = re.compile(r'data_block_size="(\d+)"')  # in sectors
+_DIFFERENCE = re.compile(r'<(?:different|left_only|right_only) begin="(\d+)" length="(\d+)"')
+# A thin pool holds one snapshot of its metadata at a time.
+_READING = threading.Lock()
+
+
+def changed(lvm: Lvm, pool: str, base: str, later: str) -> Generator[Range, None, None]:
+    """The ranges in which two thin volumes differ, in whole chunks. Neither may be changing."""
+    first, second = (
+        lvm.run("lvs", "--noheadings", "--options=thin_id", lvm.path(name)).strip()
+        for name in (base, later)
+    )
+    if not (metadata := lvm.device(f"{pool}_tmeta")):
+        raise Unavailable(f"The thin pool {lvm.path(pool)} is not active.")
+    found = array("q")
+    with _metadata_snapshot(lvm.mapped_name(pool)):
+        command = ("thin_delta", "--metadata-snap", "--snap1", first, "--snap2", second, metadata)
+        for one in extents.joined(_ranges(commands.lines(*command, timeout=SLOW_TIMEOUT_SECONDS))):
+            found.extend(one)
+    yield from zip(found[::2], found[1::2], strict=True)
+
+
+def _ranges(lines: Iterable[str]) -> Iterator[Range]:
+    chunk = 0
+    for line in lines:
+        if not chunk and (match := _CHUNK.search(line)):
+            chunk = int(match[1]) * 512
+        elif match := _DIFFERENCE.search(line):
+            yield int(match[1]) * chunk, (int(match[1]) + int(match[2])) * chunk
+
+
+@contextlib.contextmanager
+def _metadata_snapshot(pool: str) -> Iterator[None]:
+    target = f"{pool}-tpool" if f"{pool}-tpool" in device_mapper.devices() else pool
+
+    def send(message: str) -> None:
+        commands.run("dmsetup", "message", target, "0", message, env=NO_UDEV)
+
+    with _READING:
+        with contextlib.suppress(commands.CommandFailed):  # unless a crash left one
+            send("release_metadata_snap")
+        send("reserve_metadata_snap")
+        try:
+            yield
+        finally:
+            send("release_metadata_snap")
