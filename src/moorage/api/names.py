@@ -54,6 +54,11 @@ def pool_in(handle: str) -> str:
     return handle.rpartition(":")[0].rpartition(":")[2]
 
 
+def group_handle(name: str) -> str:
+    """A group snapshot's ID. Its members may be in several pools, so it names none."""
+    return f"g1:{name}"
+
+
 def is_shortened(label: str) -> bool:
     return "_" in label
 

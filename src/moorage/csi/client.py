@@ -66,6 +66,15 @@ class DriverClient:
         self.create_snapshot = call(csi.CreateSnapshotRequest, csi.CreateSnapshotResponse)
         self.delete_snapshot = call(csi.DeleteSnapshotRequest, csi.DeleteSnapshotResponse)
         self.list_snapshots = call(csi.ListSnapshotsRequest, csi.ListSnapshotsResponse)
+        self.create_group_snapshot = call(
+            csi.CreateVolumeGroupSnapshotRequest, csi.CreateVolumeGroupSnapshotResponse
+        )
+        self.delete_group_snapshot = call(
+            csi.DeleteVolumeGroupSnapshotRequest, csi.DeleteVolumeGroupSnapshotResponse
+        )
+        self.get_group_snapshot = call(
+            csi.GetVolumeGroupSnapshotRequest, csi.GetVolumeGroupSnapshotResponse
+        )
         self.expand_volume = call(
             csi.ControllerExpandVolumeRequest, csi.ControllerExpandVolumeResponse
         )
@@ -85,6 +94,8 @@ class DriverClient:
         self.discard = call(inventory.VolumeRequest, inventory.Done, "Discard")
         self.set_claim = call(inventory.SetClaimRequest, inventory.Done)
         self.thaw = call(inventory.VolumeRequest, inventory.Done, "Thaw")
+        self.clone_together = call(inventory.CloneTogetherRequest, inventory.Done)
+        self.delete_member = call(inventory.VolumeRequest, inventory.Done, "DeleteMember")
         self.forget = call(inventory.ForgetRequest, inventory.Done)
 
     def watch_inventory(self) -> AsyncIterator[inventory.Report]:

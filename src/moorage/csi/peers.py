@@ -18,6 +18,14 @@ class Grant(NamedTuple):
     handle: str
     snapshot: bool
     claim_uid: str
+    # The same pod's other clones of volumes on this node, which are taken at the same instant.
+    others: tuple["OtherClone", ...] = ()
+
+
+class OtherClone(NamedTuple):
+    handle: str
+    claim: str  # in the same namespace
+    claim_uid: str
 
 
 class Peers(Protocol):

@@ -47,18 +47,18 @@ class ControllerService(SnapshotService):
             capabilities=[csi.ControllerServiceCapability(rpc=_Rpc(type=t)) for t in _CAPABILITIES]
         )
 
-    async def create_volume(self, request: csi.CreateVolumeRequest) -> csi.CreateVolumeResponse:
+    def read_request(self, request: csi.CreateVolumeRequest) -> tuple[str, CreateRequest]:
+        """The pool that a request names, and what it wants there."""
         require(name=request.name, volume_capabilities=request.volume_capabilities)
         if request.mutable_parameters:
             raise Invalid(parameters.NO_ATTRIBUTES_CLASS)
-        source_node = request.parameters.pop(SOURCE_NODE, "")
         chosen, filesystem = _chosen(request.parameters, request.volume_capabilities)
         size, limit = requests.size_range(request.capacity_range)
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(map(self._is_here, requisite)):
             raise NoRoom(f"This driver makes volumes on {self._node}, which requisite leaves out.")
         given = request.volume_content_source if request.HasField("volume_content_source") else None
-        wanted = CreateRequest(
+        return chosen.pool, CreateRequest(
             name=requests.name(request.name),
             size=size,
             limit=limit,
@@ -72,16 +72,20 @@ class ControllerService(SnapshotService):
             root_mode=chosen.root_mode,
             mkfs_options=chosen.mkfs_options,
         )
+
+    async def create_volume(self, request: csi.CreateVolumeRequest) -> csi.CreateVolumeResponse:
+        source_node = request.parameters.pop(SOURCE_NODE, "")
+        pool, wanted = self.read_request(request)
         if not source_node:
             create = create_clone if wanted.source else create_empty
-            volume = await create(self._volumes, chosen.pool, wanted)
+            volume = await create(self._volumes, pool, wanted)
         elif self._remote and wanted.source and wanted.claim:
-            volume = await self._remote.create(chosen.pool, wanted, source_node)
+            volume = await self._remote.create(pool, wanted, source_node)
         else:
             raise NotFound(
                 f"The source is on {source_node}, and this agent has no --copy-endpoint."
             )
-        described = self._describe(volume, given)
+        described = self._describe(volume, request.volume_content_source if wanted.source else None)
         if wanted.claim:  # for its PV, by which a moved disk is told from a volume of the same name
             backend = self._volumes.pools.holding(Handle.parse(volume.id)).pool.backend
             described.volume_context[names.STORAGE_ID] = backend.identity_of(volume)

@@ -7,7 +7,11 @@ from moorage.api import names
 from moorage.csi.proto import csi_pb2 as csi
 
 _Service, _Growth = csi.PluginCapability.Service, csi.PluginCapability.VolumeExpansion
-_SERVICES = (_Service.CONTROLLER_SERVICE, _Service.VOLUME_ACCESSIBILITY_CONSTRAINTS)
+_SERVICES = (
+    _Service.CONTROLLER_SERVICE,
+    _Service.GROUP_CONTROLLER_SERVICE,
+    _Service.VOLUME_ACCESSIBILITY_CONSTRAINTS,
+)
 
 
 class IdentityService:

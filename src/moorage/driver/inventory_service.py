@@ -6,16 +6,23 @@ from msgspec.structs import replace
 
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.driver import requests
+from moorage.driver.controller_service import ControllerService
 from moorage.pools.pool import Pool
 from moorage.pools.record import Handle, Volume
 from moorage.pools.status import PoolStatus
+from moorage.util.errors import Invalid
+from moorage.volumes.create import target_for
 from moorage.volumes.delete import delete
 from moorage.volumes.manager import VolumeManager
+from moorage.volumes.together import create_together
 from moorage.volumes.unstage import Unmounts
 
 
 class InventoryService:
-    def __init__(self, volumes: VolumeManager, unmounts: Unmounts) -> None:
+    def __init__(
+        self, volumes: VolumeManager, unmounts: Unmounts, controller: ControllerService
+    ) -> None:
+        self._controller = controller
         self._volumes, self._pools, self._unmounts = volumes, volumes.pools, unmounts
 
     async def watch(self, _: inventory.WatchRequest) -> AsyncIterator[inventory.Report]:
@@ -41,6 +48,16 @@ class InventoryService:
 
     async def discard(self, request: inventory.VolumeRequest) -> None:
         await delete(self._volumes, request.volume_id, if_delivered=False)
+
+    async def delete_member(self, request: inventory.VolumeRequest) -> None:
+        await delete(self._volumes, request.volume_id, snapshot=True)
+
+    async def clone_together(self, request: inventory.CloneTogetherRequest) -> None:
+        wanted = list(map(self._controller.read_request, request.volumes))
+        if not wanted or not all(one.source for _, one in wanted):
+            raise Invalid("Each of the volumes needs a volume_content_source.")
+        members = [(target_for(self._volumes, pool, one), one) for pool, one in wanted]
+        await create_together(self._volumes, f"{wanted[0][1].name} and its group", members)
 
     async def _deliver(self, volume_id: str, **fields: object) -> None:
         def save(pool: Pool) -> None:

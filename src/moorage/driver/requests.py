@@ -1,16 +1,17 @@
 """Checks the fields of CSI requests, and turns them into plain values."""
 
 import os
+import re
 from collections.abc import Iterable, Sized
 from pathlib import Path
 
-from moorage.api import parameters
+from moorage.api import names, parameters
 from moorage.api.capacity import MAX_VOLUME_BYTES
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.host import mount_options
-from moorage.pools.record import ClaimName, Handle, Volume, stored_name
+from moorage.pools.record import STORED_NAME, ClaimName, Handle, Volume, stored_name
 from moorage.pools.sizing import ContentSource
-from moorage.util.errors import Busy, Invalid, OutOfRange
+from moorage.util.errors import Busy, Invalid, NotFound, OutOfRange, WrongState
 from moorage.util.quantity import GiB, human_size
 from moorage.volumes.stage import Access, Unsupported, check_mode
 
@@ -55,6 +56,15 @@ def source(given: csi.VolumeContentSource) -> ContentSource:
     if not source_id:
         raise Invalid("volume_content_source must name a snapshot or a volume.")
     return ContentSource(Handle.parse(source_id), snapshot)
+
+
+def group_name(handle: str) -> str:
+    name = handle.rpartition(":")[2]
+    if handle == names.group_handle(name) and STORED_NAME.fullmatch(name):
+        return name
+    if re.match(r"g([2-9]|[1-9][0-9]+):", handle):
+        raise WrongState(f"{handle[:128]!r} is from a newer Moorage. Upgrade this node.")
+    raise NotFound(f"{handle[:128]!r} is not the ID of a Moorage group snapshot.")
 
 
 def access(capability: csi.VolumeCapability) -> Access:

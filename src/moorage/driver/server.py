@@ -7,6 +7,7 @@ from pathlib import Path
 from moorage.csi.proto import csi_pb2, inventory_pb2
 from moorage.csi.serving import serving
 from moorage.driver.controller_service import ControllerService
+from moorage.driver.group_controller_service import GroupControllerService
 from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
 from moorage.driver.node_service import NodeService
@@ -25,11 +26,14 @@ async def serving_driver(
 ) -> AsyncIterator[None]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
     unmounts = Unmounts(volumes, kubelet_dir)
+    controller = ControllerService(volumes, node, remote)
+    inventory = InventoryService(volumes, unmounts, controller)
     services = {
         csi["Identity"]: IdentityService(),
-        csi["Controller"]: ControllerService(volumes, node, remote),
+        csi["Controller"]: controller,
+        csi["GroupController"]: GroupControllerService(volumes),
         csi["Node"]: NodeService(volumes, node, unmounts),
-        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: InventoryService(volumes, unmounts),
+        inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: inventory,
     }
     async with serving(socket, services):
         try:

@@ -1,8 +1,10 @@
 """The snapshot calls of CSI's Controller service."""
 
+from collections.abc import Iterable
+
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from moorage.api import parameters
+from moorage.api import names, parameters
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
@@ -22,16 +24,19 @@ class SnapshotService:
         self, request: csi.CreateSnapshotRequest
     ) -> csi.CreateSnapshotResponse:
         require(name=request.name, source_volume_id=request.source_volume_id)
-        for key in request.parameters:
-            if not key.startswith(parameters.KUBERNETES_PREFIX):
-                raise Invalid(f"A VolumeSnapshotClass of Moorage's has no parameter {key!r}.")
+        require_no_parameters(request.parameters, "VolumeSnapshotClass")
         source = ContentSource(Handle.parse(request.source_volume_id), snapshot=False)
         wanted = CreateRequest(requests.name(request.name), source=source, snapshot=True)
         snapshot = await create_snapshot(self._volumes, wanted)
-        return csi.CreateSnapshotResponse(snapshot=_describe(snapshot))
+        return csi.CreateSnapshotResponse(snapshot=describe(snapshot))
 
     async def delete_snapshot(self, request: csi.DeleteSnapshotRequest) -> None:
         require(snapshot_id=request.snapshot_id)
+        for one in self._volumes.pools.finished(snapshots=True):
+            if one.id == request.snapshot_id and one.group:
+                raise Invalid(
+                    f"{one.name} is part of {one.group.name}. Delete that group snapshot."
+                )
         await delete(self._volumes, request.snapshot_id, snapshot=True)
 
     async def list_snapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
@@ -43,12 +48,18 @@ class SnapshotService:
         ]
         page, token = requests.page(matching, request.starting_token, request.max_entries)
         return csi.ListSnapshotsResponse(
-            entries=[csi.ListSnapshotsResponse.Entry(snapshot=_describe(one)) for one in page],
+            entries=[csi.ListSnapshotsResponse.Entry(snapshot=describe(one)) for one in page],
             next_token=token,
         )
 
 
-def _describe(snapshot: Volume) -> csi.Snapshot:
+def require_no_parameters(given: Iterable[str], kind: str) -> None:
+    for key in given:
+        if not key.startswith(parameters.KUBERNETES_PREFIX):
+            raise Invalid(f"A {kind} of Moorage's has no parameter {key!r}.")
+
+
+def describe(snapshot: Volume) -> csi.Snapshot:
     seconds, nanos = divmod(snapshot.created, 10**9)
     return csi.Snapshot(
         snapshot_id=snapshot.id,
@@ -56,4 +67,5 @@ def _describe(snapshot: Volume) -> csi.Snapshot:
         size_bytes=snapshot.size,
         creation_time=Timestamp(seconds=seconds, nanos=nanos),
         ready_to_use=True,
+        group_snapshot_id=names.group_handle(snapshot.group.name) if snapshot.group else None,
     )

@@ -2,8 +2,9 @@
 
 import asyncio
 
-from moorage.csi.peers import Grant, Peer
+from moorage.csi.peers import Grant, OtherClone, Peer
 from moorage.kube import admission
+from moorage.kube.admission import Admission
 from moorage.kube.client import Kube
 from moorage.kube.node_storage import NodeStorage
 from moorage.kube.objects import Key
@@ -28,10 +29,20 @@ class ClusterPeers:
         return Peer(copies.host, copies.port, copies.certificate)
 
     async def grant(self, caller: str, namespace: str, claim: str) -> Grant:
-        found = await self._kube.get(Claim, Key(namespace, claim)) if namespace and claim else None
+        admitted = await self._due(caller, Key(namespace, claim)) if namespace and claim else None
+        if not admitted or not (source := admitted.source):
+            raise WrongState(f"Nothing here is due to {caller} for the claim {namespace}/{claim}.")
+        others = []
+        for member in () if source.snapshot else admitted.others:
+            other = await self._due(caller, Key(namespace, member.name))
+            if other and other.uid == member.uid and other.source and not other.source.snapshot:
+                others.append(OtherClone(other.source.handle, member.name, other.uid))
+        return Grant(source.handle, source.snapshot, admitted.uid, tuple(others))
+
+    async def _due(self, caller: str, claim: Key) -> Admission | None:
+        """The claim's admission, if it is to the caller, with a source on this node."""
+        found = await self._kube.get(Claim, claim)
         # Only the controller can write an admission, and it checked the right to the source.
         admitted = admission.of(found) if found and found.wants_volume else None
         source = admitted.source if admitted and admitted.node == caller else None
-        if not admitted or not source or source.node != self._node:
-            raise WrongState(f"Nothing here is due to {caller} for the claim {namespace}/{claim}.")
-        return Grant(source.handle, source.snapshot, admitted.uid)
+        return admitted if source and source.node == self._node else None

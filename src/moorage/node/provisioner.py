@@ -28,7 +28,10 @@ from moorage.util.quantity import exact_size
 # The controller admits a group one claim after another, and may die in between.
 _GROUP_TIMEOUT_SECONDS = 10
 _IN_PROGRESS_SECONDS = 0.5
+_FOR_ANOTHER_NODE = Code.RESOURCE_EXHAUSTED, Code.NOT_FOUND
 _PROCESS_IDENTITY = f"{time.time_ns() // 1_000_000}-{random.randrange(10000)}"
+
+_Wanted = tuple["PendingVolume", csi.CreateVolumeRequest]
 
 
 class _Refused(MoorageError):
@@ -106,9 +109,15 @@ class Provisioner:
     async def _provision(self, claims: list[Claim]) -> float | None:
         made: list[PendingVolume] = []
         try:
+            wanted = []
             for claim in claims:
                 with self._reporting(claim):
-                    made.append(await self._make(claim))
+                    wanted.append(await self._prepare(claim))
+            await self._clone_together(wanted)
+            for new, request in wanted:
+                with self._reporting(new.claim):
+                    await new.create(request)
+                made.append(new)
         except _Refused as refusal:
             await self._revoke(claims, made, str(refusal))
             return None
@@ -123,7 +132,7 @@ class Provisioner:
                 await one.post(body)
         return None
 
-    async def _make(self, claim: Claim) -> "PendingVolume":
+    async def _prepare(self, claim: Claim) -> _Wanted:
         context = self._context
         if claim.selected_node != context.node:
             raise _Refused(f"{claim.name} no longer selects this node.")
@@ -136,13 +145,21 @@ class Provisioner:
         request = await new.request(storage_class.parameters | new.metadata())
         if admitted and admitted.source:
             request.parameters[SOURCE_NODE] = admitted.source.node
-        try:
-            await new.create(request)
-        except DriverError as error:
-            if error.code in (Code.RESOURCE_EXHAUSTED, Code.NOT_FOUND):
-                raise _Refused(f"{claim.name}: {error}") from None
-            raise
-        return new
+        return new, request
+
+    async def _clone_together(self, wanted: list[_Wanted]) -> None:
+        """Make the clones of this node's volumes at one instant. Another node does so for its own."""
+        by_source = {
+            request.volume_content_source.volume.volume_id: (new.claim, request)
+            for new, request in wanted
+            if request.volume_content_source.HasField("volume")
+            and SOURCE_NODE not in request.parameters
+        }
+        if len(by_source) > 1:
+            claims, requests = zip(*by_source.values(), strict=True)
+            with self._reporting(*claims):
+                together = inventory_pb2.CloneTogetherRequest(volumes=requests)
+                await self._context.driver.client.clone_together(together)
 
     async def _revoke(self, claims: list[Claim], made: list["PendingVolume"], reason: str) -> None:
         """Revoke the admissions. A volume that a crash leaves here is volume_gc.py's to discard."""
@@ -163,16 +180,19 @@ class Provisioner:
             context.events.warning(claim, "ProvisioningFailed", message)
 
     @contextlib.contextmanager
-    def _reporting(self, claim: Claim) -> Iterator[None]:
+    def _reporting(self, *claims: Claim) -> Iterator[None]:
         try:
             yield
         except _Refused:
             raise
         except MoorageError as error:
-            if isinstance(error, DriverError) and error.in_progress:
-                self._context.events.normal(claim, "Provisioning", str(error))
-            else:
-                self._context.events.warning(claim, "ProvisioningFailed", str(error))
+            if isinstance(error, DriverError) and error.code in _FOR_ANOTHER_NODE:
+                raise _Refused(f"{claims[0].name}: {error}") from None
+            for claim in claims:
+                if isinstance(error, DriverError) and error.in_progress:
+                    self._context.events.normal(claim, "Provisioning", str(error))
+                else:
+                    self._context.events.warning(claim, "ProvisioningFailed", str(error))
             raise
 
 

@@ -149,6 +149,13 @@ class Backend(ABC):
         """An instant copy that need last only while it is read, or None if there is no way."""
         return self.prepare_clone(source, snapshot)
 
+    def suspension(self, volume: Volume) -> Freeze | None:
+        """The way to hold a volume for its clone, if that must not find it frozen.
+
+        Such a clone freezes the volume by itself, so it needs this only to share an instant.
+        """
+        return None
+
     def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None] | None:
         """The ranges in which two snapshots may differ, in order, or None if all must be read.
 

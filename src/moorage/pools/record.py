@@ -73,6 +73,13 @@ class Owner(msgspec.Struct, frozen=True):
     name: _Name
 
 
+class Group(msgspec.Struct, frozen=True):
+    """The group snapshot that a snapshot is a member of."""
+
+    name: _Name
+    size: _Count  # its number of members
+
+
 class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """A place in a copy's stream, and the checksum of all that comes before it."""
 
@@ -112,6 +119,7 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     # Someone may be relying on it, so it is never removed unasked.
     delivered: bool = False
     snapshot: bool = False
+    group: Group | None = None
     source: str | None = None  # the ID of what it was copied from, which may be gone
     growing_to: _Bytes | None = None  # a size that is charged for, but may not be reached yet
     outgrown: bool = False  # its filesystem may not fill it

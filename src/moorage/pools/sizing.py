@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api.capacity import PoolCapacity
 from moorage.api.parameters import DEFAULT_ROOT_MODE, MIN_GROWN_BYTES, REMAKE_CLAIM, SectorSize
-from moorage.pools.record import ClaimName, Handle, Owner, Volume
+from moorage.pools.record import ClaimName, Group, Handle, Owner, Volume
 from moorage.pools.status import PoolStatus
 from moorage.util.errors import Conflict, Invalid, NoRoom, OutOfRange
 from moorage.util.quantity import human_size, round_up
@@ -33,6 +33,7 @@ class CreateRequest:
     source: ContentSource | None = None
     snapshot: bool = False
     owner: Owner | None = None
+    group: Group | None = None
     sector_size: SectorSize | None = None
     root_mode: int = DEFAULT_ROOT_MODE
     mkfs_options: str = ""
@@ -76,6 +77,7 @@ def new_record(
         snapshot=request.snapshot,
         source=origin.id if origin else None,
         owner=request.owner,
+        group=request.group,
         delivered=request.snapshot and not request.owner,
     )
 
@@ -130,6 +132,8 @@ def if_compatible(volume: Volume, request: CreateRequest) -> Volume:
         raise Conflict(f"{exists}, and volumes and snapshots can't share a name.")
     if volume.source != (str(request.source.handle) if request.source else None):
         raise Conflict(f"{exists}, made from {volume.source or 'no source'}.")
+    if volume.group != request.group:
+        raise Conflict(f"{exists}, {'in another' if volume.group else 'in no'} group snapshot.")
     if volume.snapshot:
         return volume
     inherited = volume.source and volume.filesystem and request.filesystem

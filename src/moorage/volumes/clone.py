@@ -1,5 +1,8 @@
 """Creates a snapshot, a restore or a clone from a source on this node."""
 
+import contextlib
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from moorage.api.parameters import REMAKE_CLAIM
@@ -9,13 +12,15 @@ from moorage.pools import sizing
 from moorage.pools.backend import Backend
 from moorage.pools.executor import Queue
 from moorage.pools.pool import Pool
+from moorage.pools.progress import Progress
 from moorage.pools.record import Volume
 from moorage.pools.sizing import CreateRequest
 from moorage.transfer.copy import copy_locally
 from moorage.util.errors import Invalid
 from moorage.volumes.create import Creation, create, target_for
+from moorage.volumes.instant import Instant
 from moorage.volumes.lifecycle import NewVolume
-from moorage.volumes.locks import Release
+from moorage.volumes.locks import Release, SourceReader
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.point_in_time import PointInTime, contents_of, source_record
 
@@ -58,30 +63,55 @@ def make_mountable(backend: Backend, origin: Volume, volume: Volume) -> Volume:
     return replace(volume, filesystem=filesystem.name)
 
 
-async def _fill(creation: Creation) -> Volume:
-    new, source = creation.new, creation.new.request.source
-    assert source
-    holder, target = creation.volumes.locate(source), new.pool
-    pool, locked = holder.pool, (holder, source.handle.name)
-    require_alike(f"pool {pool.spec.name}", not pool.status.capacity.block_devices, target)
+class LocalCopy:
+    """The two steps of a copy within this node. Each blocks, and needs the source's lock."""
 
-    def begin(_: Release) -> None:
-        prepare = pool.backend.prepare_clone if pool is target else None
-        new.begin(source_record(pool, source), prepare)
+    def __init__(self, volumes: VolumeManager, new: NewVolume, progress: Progress) -> None:
+        assert new.request.source
+        self.new, self.source = new, new.request.source
+        self.holder = volumes.locate(self.source)
+        self._locks, self._progress = volumes.locks, progress
+        self._reader: SourceReader
+        pool = self.holder.pool
+        require_alike(f"pool {pool.spec.name}", not pool.status.capacity.block_devices, new.pool)
 
-    def fill(release: Release) -> Volume:
-        origin = source_record(pool, source)  # again, as it may have been formatted since
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Keep the source from being deleted or expanded. Both steps run inside this."""
+        with self._locks.reading(self.source.handle.name, self.new.request.name) as self._reader:
+            yield
+
+    def origin(self) -> Volume:
+        return source_record(self.holder.pool, self.source)
+
+    def begin(self) -> Volume:
+        pool = self.holder.pool
+        self.new.begin(self.origin(), pool.backend.prepare_clone if pool is self.new.pool else None)
+        return self.new.record
+
+    def fill(self, release: Release, instant: Instant) -> Volume:
+        """Take the data, and return the record to finish with."""
+        new, origin = self.new, self.origin()  # again, as it may have been formatted since
         volume = sizing.inherit(new.record, origin)
         if new.clone:
-            new.take_clone(origin)
+            new.take_clone(origin, instant)
             release()
         else:
-            _copy(PointInTime(pool, origin, reader, creation.progress, release), new)
-        return new.finish(make_mountable(target.backend, origin, volume))
+            reading = self._reader, self._progress, release
+            _copy(PointInTime(self.holder.pool, origin, *reading, instant=instant), new)
+        return make_mountable(new.pool.backend, origin, volume)
 
-    with creation.volumes.locks.reading(source.handle.name, new.request.name) as reader:
-        await creation.step(begin, source=locked)
-        return await creation.step(fill, Queue.CLONE if new.clone else Queue.COPY, locked)
+
+async def _fill(creation: Creation) -> Volume:
+    new = creation.new
+    copy = LocalCopy(creation.volumes, new, creation.progress)
+    locked = copy.holder, copy.source.handle.name
+    with copy.reading():
+        await creation.step(lambda _: copy.begin(), source=locked)
+        queue = Queue.CLONE if new.clone else Queue.COPY
+        return await creation.step(
+            lambda free: new.finish(copy.fill(free, Instant())), queue, locked
+        )
 
 
 def _copy(source: PointInTime, new: NewVolume) -> None:

@@ -43,7 +43,7 @@ class Creation:
             return await self.volumes.locks.run(
                 guarded,
                 [self.target, source[0]] if source else [self.target],
-                volume=source[1] if source else None,
+                volumes=[source[1]] if source else [],
                 timeout=SOURCE_TIMEOUT_SECONDS,
                 queue=queue,
                 progress=self.progress if queue else None,
@@ -62,6 +62,12 @@ def target_for(volumes: VolumeManager, pool: str, request: CreateRequest) -> Poo
     return executor
 
 
+def require_only_in(volumes: VolumeManager, target: PoolExecutor, name: str) -> None:
+    for pool in volumes.pools.pools:
+        if name in pool and pool is not target.pool:
+            raise Conflict(f"Volume {name} exists, in pool {pool.spec.name}.")
+
+
 async def create(
     volumes: VolumeManager,
     target: PoolExecutor,
@@ -75,9 +81,7 @@ async def create(
     name = request.name
 
     async def operation(progress: Progress) -> Volume:
-        for pool in volumes.pools.pools:
-            if name in pool and pool is not target.pool:
-                raise Conflict(f"Volume {name} exists, in pool {pool.spec.name}.")
+        require_only_in(volumes, target, name)
         await volumes.remover.wait(target, name)
         earlier = target.pool.record(name)
         if earlier and earlier.state == "ready":

@@ -38,7 +38,7 @@ async def expand(volumes: VolumeManager, handle: Handle, size: int, limit: int |
         return pool.save(replace(now, size=reached, growing_to=None, outgrown=outgrown))
 
     async def locked(step: Callable[[], Volume]) -> Volume:
-        return await locks.run(lambda _: step(), [executor], volume=handle.name, timeout=None)
+        return await locks.run(lambda _: step(), [executor], volumes=[handle.name], timeout=None)
 
     async def operation(progress: Progress) -> Volume:
         volume = await locked(begin)

@@ -1,17 +1,22 @@
 """Lets another node copy a source that is on this one."""
 
 import uuid
+from collections.abc import Callable
 from concurrent.futures import Executor
 
-from moorage.csi.peers import Grant
+from moorage.csi.peers import TEMPORARY_PREFIX, Grant, OtherClone
+from moorage.pools import fsfreeze
+from moorage.pools.pool import Pool
 from moorage.pools.progress import Progress
-from moorage.pools.record import ClaimName, Handle, Mark
-from moorage.pools.sizing import ContentSource
+from moorage.pools.record import ClaimName, Handle, Mark, Owner
+from moorage.pools.sizing import ContentSource, CreateRequest
 from moorage.transfer.server import Send
 from moorage.transfer.wire import Offer
+from moorage.util.errors import Invalid, NoRoom, WrongState
 from moorage.volumes.locks import SOURCE_TIMEOUT_SECONDS, Release
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.point_in_time import PointInTime, source_record
+from moorage.volumes.together import create_together
 
 
 class Exporter:
@@ -31,6 +36,8 @@ class Exporter:
     ) -> Mark:
         source, locks = _source(grant), self._volumes.locks
         holder, remote = self._volumes.locate(source), (claim, grant.claim_uid)
+        if grant.others:
+            await self._snapshot_together(grant, claim)
 
         def read(release: Release) -> Mark:
             origin = source_record(pool := holder.pool, source)
@@ -47,11 +54,44 @@ class Exporter:
             return await locks.run(
                 read,
                 [holder],
-                volume=source.handle.name,
+                volumes=[source.handle.name],
                 timeout=SOURCE_TIMEOUT_SECONDS,
                 progress=progress,
                 threads=threads,
             )
+
+    async def _snapshot_together(self, grant: Grant, claim: ClaimName) -> None:
+        """Take the temporary snapshots that one pod's clones are read from, unless that is done."""
+        clones = sorted([OtherClone(grant.handle, claim.name, grant.claim_uid), *grant.others])
+        members = []
+        for clone in {one.handle: one for one in clones}.values():  # one clone of each volume
+            source = ContentSource(Handle.parse(clone.handle), snapshot=False)
+            request = CreateRequest(
+                TEMPORARY_PREFIX + clone.claim_uid,
+                claim=ClaimName(claim.namespace, clone.claim),
+                source=source,
+                snapshot=True,
+                owner=Owner("copy", f"pvc-{clone.claim_uid}"),
+            )
+            members.append((self._volumes.locate(source), request))
+        try:
+            for holder, _ in members:
+                holder.pool.backend.check_snapshot()
+            await create_together(self._volumes, f"{members[0][1].name} and its group", members)
+        except (Invalid, NoRoom) as error:
+            # Volumes that nobody is using are the same at every instant.
+            for clone in clones:
+                if await self._volumes.inspect(
+                    handle := Handle.parse(clone.handle), _in_use(handle)
+                ):
+                    raise WrongState(
+                        f"The pod's clones must be of one instant, and {handle.name} is in use. "
+                        f"Stop its pods, or let the volumes be snapshotted. {error}"
+                    ) from None
+
+
+def _in_use(handle: Handle) -> Callable[[Pool], bool]:
+    return lambda pool: fsfreeze.in_use(pool.backend, pool.existing(handle))
 
 
 def _source(grant: Grant) -> ContentSource:

@@ -21,6 +21,7 @@ from moorage.pools.record import Resume, Volume
 from moorage.pools.sizing import CreateRequest
 from moorage.transfer.copy import StartOver
 from moorage.util.errors import Busy, Conflict, Invalid, MoorageError
+from moorage.volumes.instant import Instant
 
 PrepareClone = Callable[[Volume, Volume], Clone | None]
 
@@ -66,13 +67,13 @@ class NewVolume:
                 with self._taking_space():
                     pool.backend.allocate(volume)
 
-    def take_clone(self, origin: Volume) -> None:
+    def take_clone(self, origin: Volume, instant: Instant) -> None:
         """Take the instant copy of a source whose lock the caller holds."""
         assert self.clone
         with self._taking_space():
             if root := fsfreeze.freezable_root(self.pool.backend, origin):
                 self.clone.prepare(lambda: files.sync(root))
-            self.clone.take(self.pool.frozen(origin))
+            self.clone.take(instant.for_clone(self.pool, origin))
 
     def checkpoint(self, resume: Resume | None) -> None:
         self._record = self.pool.save(replace(self.record, resume=resume))

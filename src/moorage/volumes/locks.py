@@ -2,7 +2,7 @@
 
 1. The volume's operation, for work that may outlast its request. `operations.py` takes this one.
 2. A turn in one of the pool's queues, for slow work.
-3. The volume's lock. A copy takes only its source's, as nothing else can use the new volume.
+3. The volumes' locks, by name. A copy takes only its source's, as nothing else can use the new one.
 4. The pool, as in use. Only the first pool is waited for.
 
 The work then runs on a thread. There it may take 5, the pool's budget; 6, the backend's own lock;
@@ -11,7 +11,7 @@ and 7, those of the pool's status and the registry, which are held only for a mo
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -50,7 +50,7 @@ class Locks:
         work: Callable[[Release], _Result],
         pools: Sequence[PoolExecutor] = (),
         *,
-        volume: str | None = None,
+        volumes: Collection[str] = (),
         timeout: float | None = LOCK_TIMEOUT_SECONDS,
         queue: Queue | None = None,
         progress: Progress | None = None,
@@ -65,10 +65,9 @@ class Locks:
             async with contextlib.AsyncExitStack() as held, contextlib.AsyncExitStack() as lock:
                 if queue:
                     await held.enter_async_context(pools[0].queues[queue])
-                if volume and not await lock.enter_async_context(
-                    self._volumes.hold(volume, timeout)
-                ):
-                    raise Busy(f"An earlier operation on volume {volume} is still running.")
+                for volume in sorted(volumes):
+                    if not await lock.enter_async_context(self._volumes.hold(volume, timeout)):
+                        raise Busy(f"An earlier operation on volume {volume} is still running.")
                 for pool in dict.fromkeys(pools):
                     await held.enter_async_context(pool.in_use(progress, may_wait=pool is pools[0]))
                 running = loop.run_in_executor(

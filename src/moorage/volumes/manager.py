@@ -29,7 +29,9 @@ class VolumeManager:
     async def change(self, handle: Handle, work: Callable[[Pool], _Result]) -> _Result:
         """Run quick work on the volume's pool, with the volume's lock held."""
         executor = self.pools.holding(handle)
-        return await self.locks.run(lambda _: work(executor.pool), [executor], volume=handle.name)
+        return await self.locks.run(
+            lambda _: work(executor.pool), [executor], volumes=[handle.name]
+        )
 
     async def inspect(self, handle: Handle, work: Callable[[Pool], _Result]) -> _Result:
         """Run quick work that changes nothing, and so needs no volume's lock."""

@@ -3,22 +3,23 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from moorage.pools.progress import Progress
-from moorage.pools.record import Volume
 from moorage.util.errors import Busy
 
 _TIMEOUT_SECONDS = 30
 # So that the next try hears of a failure, instead of repeating an hour's work to meet it again.
 _FAILURE_KEPT_SECONDS = 600
 
+_Result = TypeVar("_Result")
+
 
 @dataclass
 class _Operation:
     request: object
     progress: Progress
-    task: asyncio.Task[Volume]
+    task: asyncio.Task[Any]
     expiry: asyncio.TimerHandle | None = None
 
 
@@ -32,9 +33,9 @@ class Operations:
         self,
         name: str,
         request: object,
-        work: Callable[[Progress], Coroutine[Any, Any, Volume]],
+        work: Callable[[Progress], Coroutine[Any, Any, _Result]],
         timeout: float | None = None,
-    ) -> Volume:
+    ) -> _Result:
         """The work's result, or Busy if it takes long. It goes on whatever the caller does."""
         while (operation := self._operations.get(name)) and operation.request != request:
             await self._wait(name, operation)
@@ -44,7 +45,8 @@ class Operations:
             self._operations[name] = operation
             operation.task.add_done_callback(lambda _: self._ended(name, operation))
         await self._wait(name, operation, timeout)
-        return operation.task.result()
+        result: _Result = operation.task.result()
+        return result
 
     async def stop(self, name: str, reason: str) -> None:
         if operation := self._operations.get(name):

@@ -4,7 +4,7 @@ import contextlib
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage.csi.peers import TEMPORARY_PREFIX
 from moorage.host.direct_io import Watcher
@@ -15,6 +15,7 @@ from moorage.pools.record import ClaimName, Owner, Volume
 from moorage.pools.sizing import ContentSource, CreateRequest
 from moorage.transfer.copy import Contents
 from moorage.util.errors import Busy, NoRoom, WrongState
+from moorage.volumes.instant import Instant, thawed
 from moorage.volumes.lifecycle import NewVolume
 from moorage.volumes.locks import Release, SourceReader
 
@@ -47,6 +48,7 @@ class PointInTime:
     # The claim on another node that the copy is for, and its UID. The temporary snapshot is then
     # kept, for the copy to resume from, until `node/snapshot_gc.py` sees the claim stop waiting.
     remote: tuple[ClaimName, str] | None = None
+    instant: Instant = field(default_factory=Instant)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[tuple[Volume, Contents, Watcher]]:
@@ -83,7 +85,7 @@ class PointInTime:
         if not new.clone:
             return None, "no way"
         stack.callback(new.discard)  # which spares one that has been finished
-        new.take_clone(origin)
+        new.take_clone(origin, self.instant)
         if new.clone.independent:
             self.reader.source = name  # so the source is free to be expanded or deleted
             if self.remote:
@@ -96,7 +98,8 @@ class PointInTime:
         backend, origin, pool = self.pool.backend, self.origin, self.pool.spec.name
         seconds = self.pool.spec.freeze_seconds
         if not fsfreeze.in_use(backend, origin):
-            yield self.progress
+            with self.instant.for_reading(self.pool, origin):
+                yield self.progress
             return
         # Never frozen for another node: a network can stall for longer than a database can.
         if self.remote or not fsfreeze.freezable_root(backend, origin):
@@ -120,12 +123,9 @@ class PointInTime:
                 raise too_slow
             self.progress(done)
 
-        with self.pool.frozen(origin) as freeze:
+        with self.instant.for_reading(self.pool, origin) as freeze:
             deadline = time.monotonic() + seconds
             yield watch
             # Only a long copy can be torn: a reflink or an LVM snapshot is of one instant anyway.
             if freeze and not freeze.has_held():
-                raise WrongState(
-                    f"Volume {origin.name} was thawed while it was being copied, as by a backup "
-                    "hook's `fsfreeze --unfreeze`. That copy is discarded, and it is taken again."
-                )
+                raise thawed(origin)

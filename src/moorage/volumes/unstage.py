@@ -50,7 +50,7 @@ class Unmounts:
             raise NotFound(f"{volume_id[:128]!r} is not the ID of a Moorage volume.")
         unmounter = _Unmounter(volume_id, self._kubelet_dir, self._volumes.pools.may_have(name))
         await self._volumes.locks.run(
-            lambda _: work(unmounter), volume=name if locked else None, threads=self._threads
+            lambda _: work(unmounter), volumes=[name] if locked else [], threads=self._threads
         )
 
 

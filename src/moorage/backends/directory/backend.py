@@ -73,7 +73,8 @@ class DirectoryBackend(PoolDirectory):
 
         def snapshot(freeze: Freeze) -> None:
             top = self._save_new(volume, self._top(volume))
-            subvolumes.snapshot(self._top(source), top)
+            with freeze:  # which can't freeze it, but may be holding other volumes for this
+                subvolumes.snapshot(self._top(source), top)
             self._limit(top, volume.size)
 
         return Clone(volume, snapshot)

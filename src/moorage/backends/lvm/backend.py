@@ -10,6 +10,7 @@ from pathlib import Path
 
 from moorage.backends.lvm.volume_group import VolumeGroup
 from moorage.host import device_mapper
+from moorage.host.block import Device
 from moorage.host.commands import CommandFailed
 from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools import record
@@ -63,6 +64,7 @@ class LvmBackend(Backend):
         self._lvm = self._group.lvm
         self._tags: dict[str, list[str]] = {}  # records that we wrote, which saves asking for them
         self._temporaries: set[str] = set()  # those in use
+        self._held: set[str] = set()  # the logical volumes that we have suspended
         self._last_created = 0.0
         self._absent: Collection[str] = ()
 
@@ -120,6 +122,11 @@ class LvmBackend(Backend):
             if self._exists(lv_name(volume)):
                 raise
 
+    def suspension(self, volume: Volume) -> Freeze | None:
+        """lvm makes its own freeze, which older kernels refuse on top of ours."""
+        filesystem = self.filesystem_of(volume)
+        return None if filesystem and not filesystem.frozen_by_lvm else self._suspended(volume)
+
     def attach(self, volume: Volume) -> Path:
         return self._lvm.activate(lv_name(volume))
 
@@ -171,10 +178,30 @@ class LvmBackend(Backend):
                     with contextlib.suppress(CommandFailed):
                         self._discard(found.lv_name)
 
-    def _freezing(self, volume: Volume, freeze: Freeze) -> Freeze:
-        """The freeze, unless lvm makes its own, which older kernels refuse on top of ours."""
-        filesystem = self.filesystem_of(volume)
-        return freeze if filesystem and not filesystem.frozen_by_lvm else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _suspended(self, volume: Volume) -> Iterator[None]:
+        """Hold all IO to the volume. lvm resumes it as it snapshots it, and `open` after a crash."""
+        name = lv_name(volume)
+        if not self._lvm.device(name):  # inactive, and so it stays while its lock is held
+            yield
+            return
+        self._held.add(name)
+        try:
+            self._lvm.suspend(name)
+            yield
+        finally:
+            self._held.discard(name)
+            self._lvm.resume(name)
+
+    @contextlib.contextmanager
+    def _snapshotting(self, source: Volume, freeze: Freeze) -> Iterator[None]:
+        with freeze, self._lvm.lock:
+            device = self._lvm.device(name := lv_name(source))
+            if name in self._held and not (
+                device and device_mapper.is_suspended(Device(device.name))
+            ):
+                raise WrongState(f"Volume {source.name} was resumed too soon. It is taken again.")
+            yield
 
     def _with_group(self, usage: PoolUsage, group: GroupReport) -> PoolUsage:
         """The usage, with the volume group's extent size, warnings and faults."""

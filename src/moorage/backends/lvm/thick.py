@@ -51,7 +51,7 @@ class ThickBackend(LvmBackend):
                     "for what is written to it meanwhile."
                 )
             self.attach(source)
-            with self._freezing(source, freeze):
+            with self._snapshotting(source, freeze):
                 options = ("--snapshot", "--chunksize=64k", "--permission=r")
                 self._create_temporary(name, room, *options, self._lvm.path(lv_name(source)))
 

@@ -54,7 +54,7 @@ class ThinBackend(LvmBackend):
 
     def prepare_clone(self, source: Volume, volume: Volume) -> Clone:
         def snapshot(freeze: Freeze) -> None:
-            with self._freezing(source, freeze):
+            with self._snapshotting(source, freeze):
                 self._create(volume, "--snapshot", self._lvm.path(lv_name(source)))
             if volume.size > source.size:
                 self._extend(volume, volume.size)

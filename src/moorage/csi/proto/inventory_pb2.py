@@ -22,33 +22,36 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from moorage.csi.proto import csi_pb2 as moorage_dot_csi_dot_proto_dot_csi__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!moorage/csi/proto/inventory.proto\x12\nmoorage.v1\"c\n\x0fSetClaimRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63laim_namespace\x18\x02 \x01(\t\x12\x12\n\nclaim_name\x18\x03 \x01(\t\x12\x10\n\x08released\x18\x04 \x01(\x08\",\n\rForgetRequest\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0e\n\x0cWatchRequest\"\x06\n\x04\x44one\"\"\n\rVolumeRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\"<\n\x06Report\x12\x1f\n\x05pools\x18\x01 \x03(\x0b\x32\x10.moorage.v1.Pool\x12\x11\n\tcomplaint\x18\x02 \x01(\t\"\xf4\x02\n\x04Pool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x13\n\x0btotal_bytes\x18\x05 \x01(\x03\x12\x12\n\nfree_bytes\x18\x06 \x01(\x03\x12\x18\n\x10max_volume_bytes\x18\x07 \x01(\x03\x12\x12\n\nunit_bytes\x18\x08 \x01(\x03\x12\x15\n\rblock_devices\x18\t \x01(\x08\x12.\n\x0c\x66ree_devices\x18\n \x01(\x0b\x32\x18.moorage.v1.Pool.Devices\x12#\n\x07volumes\x18\x0b \x03(\x0b\x32\x12.moorage.v1.Volume\x12%\n\tsnapshots\x18\x0c \x03(\x0b\x32\x12.moorage.v1.Volume\x12\x14\n\x0c\x66orget_token\x18\r \x01(\t\x12\x14\n\x0c\x66ormer_names\x18\x0e \x03(\t\x1a\x18\n\x07\x44\x65vices\x12\r\n\x05sizes\x18\x01 \x03(\x03\"\x9c\x02\n\x06Volume\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x17\n\x0f\x63laim_namespace\x18\x04 \x01(\t\x12\x12\n\nclaim_name\x18\x05 \x01(\t\x12\r\n\x05ready\x18\x06 \x01(\x08\x12\x11\n\tdelivered\x18\x07 \x01(\x08\x12\x11\n\tsource_id\x18\x08 \x01(\t\x12\x10\n\x08\x64\x65leting\x18\t \x01(\x08\x12\x12\n\nfilesystem\x18\n \x01(\t\x12\x0f\n\x07\x63reated\x18\x0b \x01(\x03\x12\x10\n\x08released\x18\x0c \x01(\x08\x12\x12\n\nstorage_id\x18\r \x01(\t\x12\x14\n\x0cwithout_data\x18\x0e \x01(\x08\x12\x0f\n\x07problem\x18\x0f \x01(\t2\xe1\x02\n\tInventory\x12\x37\n\x05Watch\x12\x18.moorage.v1.WatchRequest\x1a\x12.moorage.v1.Report0\x01\x12<\n\rMarkDelivered\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x36\n\x07\x44iscard\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x39\n\x08SetClaim\x12\x1b.moorage.v1.SetClaimRequest\x1a\x10.moorage.v1.Done\x12\x33\n\x04Thaw\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x35\n\x06\x46orget\x12\x19.moorage.v1.ForgetRequest\x1a\x10.moorage.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!moorage/csi/proto/inventory.proto\x12\nmoorage.v1\x1a\x1bmoorage/csi/proto/csi.proto\"D\n\x14\x43loneTogetherRequest\x12,\n\x07volumes\x18\x01 \x03(\x0b\x32\x1b.csi.v1.CreateVolumeRequest\"c\n\x0fSetClaimRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63laim_namespace\x18\x02 \x01(\t\x12\x12\n\nclaim_name\x18\x03 \x01(\t\x12\x10\n\x08released\x18\x04 \x01(\x08\",\n\rForgetRequest\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0e\n\x0cWatchRequest\"\x06\n\x04\x44one\"\"\n\rVolumeRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\"<\n\x06Report\x12\x1f\n\x05pools\x18\x01 \x03(\x0b\x32\x10.moorage.v1.Pool\x12\x11\n\tcomplaint\x18\x02 \x01(\t\"\xf4\x02\n\x04Pool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x13\n\x0btotal_bytes\x18\x05 \x01(\x03\x12\x12\n\nfree_bytes\x18\x06 \x01(\x03\x12\x18\n\x10max_volume_bytes\x18\x07 \x01(\x03\x12\x12\n\nunit_bytes\x18\x08 \x01(\x03\x12\x15\n\rblock_devices\x18\t \x01(\x08\x12.\n\x0c\x66ree_devices\x18\n \x01(\x0b\x32\x18.moorage.v1.Pool.Devices\x12#\n\x07volumes\x18\x0b \x03(\x0b\x32\x12.moorage.v1.Volume\x12%\n\tsnapshots\x18\x0c \x03(\x0b\x32\x12.moorage.v1.Volume\x12\x14\n\x0c\x66orget_token\x18\r \x01(\t\x12\x14\n\x0c\x66ormer_names\x18\x0e \x03(\t\x1a\x18\n\x07\x44\x65vices\x12\r\n\x05sizes\x18\x01 \x03(\x03\"\x9c\x02\n\x06Volume\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x17\n\x0f\x63laim_namespace\x18\x04 \x01(\t\x12\x12\n\nclaim_name\x18\x05 \x01(\t\x12\r\n\x05ready\x18\x06 \x01(\x08\x12\x11\n\tdelivered\x18\x07 \x01(\x08\x12\x11\n\tsource_id\x18\x08 \x01(\t\x12\x10\n\x08\x64\x65leting\x18\t \x01(\x08\x12\x12\n\nfilesystem\x18\n \x01(\t\x12\x0f\n\x07\x63reated\x18\x0b \x01(\x03\x12\x10\n\x08released\x18\x0c \x01(\x08\x12\x12\n\nstorage_id\x18\r \x01(\t\x12\x14\n\x0cwithout_data\x18\x0e \x01(\x08\x12\x0f\n\x07problem\x18\x0f \x01(\t2\xe3\x03\n\tInventory\x12\x37\n\x05Watch\x12\x18.moorage.v1.WatchRequest\x1a\x12.moorage.v1.Report0\x01\x12<\n\rMarkDelivered\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x36\n\x07\x44iscard\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x39\n\x08SetClaim\x12\x1b.moorage.v1.SetClaimRequest\x1a\x10.moorage.v1.Done\x12\x33\n\x04Thaw\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x35\n\x06\x46orget\x12\x19.moorage.v1.ForgetRequest\x1a\x10.moorage.v1.Done\x12\x43\n\rCloneTogether\x12 .moorage.v1.CloneTogetherRequest\x1a\x10.moorage.v1.Done\x12;\n\x0c\x44\x65leteMember\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'moorage.csi.proto.inventory_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SETCLAIMREQUEST']._serialized_start=49
-  _globals['_SETCLAIMREQUEST']._serialized_end=148
-  _globals['_FORGETREQUEST']._serialized_start=150
-  _globals['_FORGETREQUEST']._serialized_end=194
-  _globals['_WATCHREQUEST']._serialized_start=196
-  _globals['_WATCHREQUEST']._serialized_end=210
-  _globals['_DONE']._serialized_start=212
-  _globals['_DONE']._serialized_end=218
-  _globals['_VOLUMEREQUEST']._serialized_start=220
-  _globals['_VOLUMEREQUEST']._serialized_end=254
-  _globals['_REPORT']._serialized_start=256
-  _globals['_REPORT']._serialized_end=316
-  _globals['_POOL']._serialized_start=319
-  _globals['_POOL']._serialized_end=691
-  _globals['_POOL_DEVICES']._serialized_start=667
-  _globals['_POOL_DEVICES']._serialized_end=691
-  _globals['_VOLUME']._serialized_start=694
-  _globals['_VOLUME']._serialized_end=978
-  _globals['_INVENTORY']._serialized_start=981
-  _globals['_INVENTORY']._serialized_end=1334
+  _globals['_CLONETOGETHERREQUEST']._serialized_start=78
+  _globals['_CLONETOGETHERREQUEST']._serialized_end=146
+  _globals['_SETCLAIMREQUEST']._serialized_start=148
+  _globals['_SETCLAIMREQUEST']._serialized_end=247
+  _globals['_FORGETREQUEST']._serialized_start=249
+  _globals['_FORGETREQUEST']._serialized_end=293
+  _globals['_WATCHREQUEST']._serialized_start=295
+  _globals['_WATCHREQUEST']._serialized_end=309
+  _globals['_DONE']._serialized_start=311
+  _globals['_DONE']._serialized_end=317
+  _globals['_VOLUMEREQUEST']._serialized_start=319
+  _globals['_VOLUMEREQUEST']._serialized_end=353
+  _globals['_REPORT']._serialized_start=355
+  _globals['_REPORT']._serialized_end=415
+  _globals['_POOL']._serialized_start=418
+  _globals['_POOL']._serialized_end=790
+  _globals['_POOL_DEVICES']._serialized_start=766
+  _globals['_POOL_DEVICES']._serialized_end=790
+  _globals['_VOLUME']._serialized_start=793
+  _globals['_VOLUME']._serialized_end=1077
+  _globals['_INVENTORY']._serialized_start=1080
+  _globals['_INVENTORY']._serialized_end=1563
 # @@protoc_insertion_point(module_scope)

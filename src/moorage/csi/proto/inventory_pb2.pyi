@@ -1,3 +1,4 @@
+from moorage.csi.proto import csi_pb2 as _csi_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -5,6 +6,12 @@ from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class CloneTogetherRequest(_message.Message):
+    __slots__ = ("volumes",)
+    VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    volumes: _containers.RepeatedCompositeFieldContainer[_csi_pb2.CreateVolumeRequest]
+    def __init__(self, volumes: _Optional[_Iterable[_Union[_csi_pb2.CreateVolumeRequest, _Mapping]]] = ...) -> None: ...
 
 class SetClaimRequest(_message.Message):
     __slots__ = ("volume_id", "claim_namespace", "claim_name", "released")
