@@ -43,7 +43,8 @@ test-oldest: setup test-packages
 	MOORAGE_KUBERNETES=1.30 $(PYTEST) tests/cluster
 
 faults: setup test-packages
-	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/faults/test_every_step.py
+	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/faults/test_every_step.py \
+		tests/volumes/test_postgres.py
 
 soak: setup
 	$(BIN)/python -m tests.soak $(ARGS)

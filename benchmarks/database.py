@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import guest, postgres
+from benchmarks import guest
 from benchmarks.figures import Figure, paired_ratio
 from moorage.util.quantity import GiB, KiB
-from tests.support import disks
+from tests.support import disks, postgres
 from tests.support.driver import Driver, file_pool
 
 SIZE = 2 * GiB

@@ -18,6 +18,10 @@ class Operation:
     def applies(kind):
         return True
 
+    @property
+    def subjects(self):
+        return {self.subject}
+
     def prepare(self):
         self.claim = str(uuid.uuid4())
         self.subject = f"pvc-{self.claim}"
@@ -218,6 +222,45 @@ class Snapshot(Operation):
         self.driver.delete_snapshot(self.snapshot)
 
 
+class GroupSnapshot(_OnUsedVolume):
+    """Of the tenant and one more volume, both in use."""
+
+    @staticmethod
+    def applies(kind):
+        return kind.snapshots and not kind.directories
+
+    @property
+    def subjects(self):
+        return {self.subject, *(f"group-{self.claim}-{index}" for index in range(2))}
+
+    def prepare(self):
+        super().prepare()
+        self.possible = set()
+
+    def run(self):
+        self.rig.write_note(self.volume.stage())
+        self.possible.add((self.tenant.note, self.volume.note))
+        self.group = self.driver.group_snapshot([self.tenant, self.volume], f"group-{self.claim}")
+
+    def check(self):
+        assert not disks.is_frozen(self.volume.stage().staging)
+        notes = {}
+        for snapshot in self.group.snapshots:
+            restored = self.driver.create(SIZE, source=snapshot)
+            notes[snapshot.source_volume_id] = (restored.stage().staging / "note").read_bytes()
+            restored.unstage()
+            restored.delete()
+        assert (notes[self.tenant.id], notes[self.volume.id]) in self.possible
+
+    def undo(self):
+        self.driver.call(
+            "DeleteVolumeGroupSnapshot", group_snapshot_id=self.group.group_snapshot_id
+        )
+        self.volume.unpublish()
+        self.volume.unstage()
+        self.volume.delete()
+
+
 class Restore(Operation):
     """From a snapshot. Where the pool has none, it clones a volume that is not in use."""
 
@@ -255,5 +298,5 @@ class Copy(Restore):
 
 ALL = (
     *(Create, Stage, Publish, Unmount, Snapshot, Restore, Copy),
-    *(Resize, StageGrown, Delete, ResizeXfs),
+    *(Resize, StageGrown, Delete, ResizeXfs, GroupSnapshot),
 )

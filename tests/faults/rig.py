@@ -49,7 +49,7 @@ class Rig:
     def strike(self, operation, fault, step):
         """Returns the step that was struck, or nothing if the operation has fewer."""
         operation.prepare()
-        others = self._names() - {operation.subject}
+        others = self._names() - operation.subjects
         self._fuse.light(fault, step)
         acknowledged = _succeeds(operation.run)
         struck = self._fuse.put_out()
@@ -61,7 +61,7 @@ class Rig:
             self._cycle_power()
         elif fault is Fault.KILL:
             self.driver.restart()
-        self._check(others, operation.subject)
+        self._check(others, operation.subjects)
         if not acknowledged:
             until(lambda: _succeeds(operation.run), what="the repeated operation")
         operation.check()
@@ -69,23 +69,23 @@ class Rig:
         self._check(others)
         return struck
 
-    def _check(self, others, subject=None):
-        """Only the subject may have come or gone."""
-        until(lambda: self._is_settled(others, subject))
+    def _check(self, others, subjects=frozenset()):
+        """Only the subjects may have come or gone."""
+        until(lambda: self._is_settled(others, subjects))
         assert (self.tenant.staging / "note").read_bytes() == self.tenant.note
         self.write_note(self.tenant)
 
-    def _is_settled(self, others, subject):
+    def _is_settled(self, others, subjects):
         pool = self.driver.pool()
         assert (pool.healthy, pool.message) == (True, "")
         held = {one.name: one for one in (*pool.volumes, *pool.snapshots)}
-        assert held.keys() - {subject} == others
+        assert held.keys() - subjects == others
         # What has come of a copy from another node is kept, for it to resume.
         assert all(one.ready or (one.source_id and not one.deleting) for one in held.values())
         assert pool.free_bytes + sum(one.size_bytes for one in held.values()) == self._total
         assert self._stored() <= held.keys()
         assert self.kind.directories or not disks.is_frozen(self.tenant.staging)
-        if subject is None:
+        if not subjects:
             mounted = disks.mounts_under(self.driver.kubelet_dir)
             assert mounted == [str(self.tenant.staging), str(self.tenant.directory / "pod")]
             images = [path.stem for path in disks.loop_backings().values() if self._is_image(path)]

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from moorage.cli.daemons import daemon
+from moorage.host import extents
 from moorage.pools import executor
 from moorage.transfer.tls import TlsIdentity
 from moorage.volumes import removal
@@ -62,6 +63,7 @@ class _Forked:
 def _fork_drivers(home):
     identity = TlsIdentity()
     removal._RETRY_SECONDS = executor._COALESCE_SECONDS = 0.01
+    extents.BATCH = 4  # so that even these small volumes are reflinked in steps
     while sys.stdin.readline():
         if (pid := os.fork()) == 0:
             Injector(home).install()

@@ -12,10 +12,19 @@ UPSTREAM = {
     "VolumeSnapshotClass": "3b21efdca66813f41f53ce20d6c7bfa7d872f57b88d65fc2ca85bfa6b6460e9c",
     "VolumeSnapshotContent": "1fd688f91ec3f25599354078813d7f3b1dc60cc1d22cc2e26f8bb0f1f33d16e2",
     "VolumeSnapshot": "3f5c280065e5f580d837dc80e69efd6c95eee3766c6e55792be113ce74ca76fc",
+    "VolumeGroupSnapshotClass": "5d0ba5358afac0aea2a994a3aa98ecdabbc9ef51befd3a1b6f2b16486a0af2af",
+    "VolumeGroupSnapshotContent": (
+        "fb556a82a3bfa264b8e39ed1466ae477f1277f7d8760257e124780859f0f9125"
+    ),
+    "VolumeGroupSnapshot": "4ac18eefbacbf08b9716ebd9da83b88ccfea07f66d540bdf296bbcf1cd50681a",
 }
-OURS = list(
-    yaml.safe_load_all((files("moorage.sandbox") / "manifests/snapshot-crds.yaml").read_text())
-)
+OURS = [
+    definition
+    for name in ("snapshot-crds", "group-snapshot-crds")
+    for definition in yaml.safe_load_all(
+        (files("moorage.sandbox") / f"manifests/{name}.yaml").read_text()
+    )
+]
 
 
 def shape(schema):
@@ -23,13 +32,15 @@ def shape(schema):
     kept = {key: value for key, value in schema.items() if key != "description"}
     for key in {"x-kubernetes-validations", "pattern"} & kept.keys():
         kept[key] = True
+    if "items" in kept:
+        kept["items"] = shape(kept["items"])
     kept["properties"] = {name: shape(each) for name, each in kept.get("properties", {}).items()}
     return kept
 
 
 def served(definition):
     spec = definition["spec"]
-    (version,) = (each for each in spec["versions"] if each["served"])
+    (version,) = (each for each in spec["versions"] if each["name"] == "v1")
     schema = shape(version["schema"]["openAPIV3Schema"])
     for implied in ("apiVersion", "kind", "metadata"):
         schema["properties"].pop(implied, None)

@@ -9,6 +9,7 @@ from moorage.kube.kubeconfig import merge
 from tests.support.waiting import until
 
 CORE, STORAGE, SNAPSHOT = "v1", "storage.k8s.io/v1", "snapshot.storage.k8s.io/v1"
+GROUP = "groupsnapshot.storage.k8s.io/v1"
 # Short name: API version, kind, plural, and whether it lives in a namespace.
 KINDS = {
     "pod": (CORE, "Pod", "pods", True),
@@ -34,6 +35,9 @@ KINDS = {
     "snapshot": (SNAPSHOT, "VolumeSnapshot", "volumesnapshots", True),
     "content": (SNAPSHOT, "VolumeSnapshotContent", "volumesnapshotcontents", False),
     "snapshotclass": (SNAPSHOT, "VolumeSnapshotClass", "volumesnapshotclasses", False),
+    "group": (GROUP, "VolumeGroupSnapshot", "volumegroupsnapshots", True),
+    "groupcontent": (GROUP, "VolumeGroupSnapshotContent", "volumegroupsnapshotcontents", False),
+    "groupclass": (GROUP, "VolumeGroupSnapshotClass", "volumegroupsnapshotclasses", False),
 }
 
 

@@ -129,6 +129,11 @@ class Cluster(Api):
         self.create("snapshot", name, spec={key: value for key, value in spec.items() if value})
         return name
 
+    def group_snapshot(self, name, group_class="moorage", **labels):
+        spec = {"source": {"selector": {"matchLabels": labels}}}
+        self.create("group", name, spec=spec | {"volumeGroupSnapshotClassName": group_class})
+        return name
+
     def ready_made_snapshot(self, name, handle, policy="Delete", driver=DRIVER):
         """A pre-provisioned content, and a snapshot of the same name that asks for it."""
         owner = {"namespace": self.namespace, "name": name}
@@ -200,6 +205,18 @@ class Cluster(Api):
         until(lambda: self.get("snapshot", snapshot).get("status", {}).get("readyToUse"))
         status = self.get("snapshot", snapshot)["status"]
         return self.get("content", status["boundVolumeSnapshotContentName"])
+
+    def members(self, group):
+        """The names of a group's snapshots by their claims, once all are ready."""
+        until(lambda: self.get("group", group).get("status", {}).get("readyToUse"))
+        found = {
+            one["spec"]["source"]["persistentVolumeClaimName"]: name_of(one)
+            for one in self.list("snapshot")
+            if group in (owner["name"] for owner in one["metadata"].get("ownerReferences", ()))
+        }
+        for name in found.values():
+            self.ready(name)
+        return found
 
     def grown(self, claim, size):
         until(
@@ -293,7 +310,7 @@ class Cluster(Api):
     def clean_up(self):
         """Delete all that the test made, and wait for every pool to be empty again."""
         with self.undo:
-            for kind in ("deployment", "pod", "pvc", "snapshot"):
+            for kind in ("deployment", "pod", "pvc", "group", "snapshot"):
                 self.delete(kind)
             until(self._is_empty, timeout=90)
         self.http.close()
@@ -308,7 +325,7 @@ class Cluster(Api):
                     json={"spec": {"persistentVolumeReclaimPolicy": "Delete"}},
                     headers={"Content-Type": "application/merge-patch+json"},
                 )
-        for kind in ("pod", "pvc", "snapshot", "content", "pv"):
+        for kind in ("pod", "pvc", "group", "groupcontent", "snapshot", "content", "pv"):
             assert not (left := list(map(name_of, self.list(kind)))), f"{kind} {left}"
         for report in self.list("nodestorage"):
             for pool in pools_in(report):

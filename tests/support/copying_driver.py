@@ -11,7 +11,7 @@ import grpc
 from moorage.api.parameters import CLAIM_NAME, CLAIM_NAMESPACE
 from moorage.backends.kinds import KINDS
 from moorage.cli.daemons import daemon
-from moorage.csi.peers import SOURCE_NODE, Grant, Peer
+from moorage.csi.peers import SOURCE_NODE, Grant, OtherClone, Peer
 from moorage.driver.server import serving_driver
 from moorage.pools import pools_file
 from moorage.pools.manager import PoolManager
@@ -30,9 +30,11 @@ class CopyingDriver(Driver):
     def command(self):
         return [sys.executable, "-m", __name__, self.home]
 
-    def copy_from(self, holder, source, size, kind, pool=None, claim=None):
+    def copy_from(self, holder, source, size, kind, pool=None, claim=None, others=()):
+        """`others` has the volumes that the same pod clones, by their claims."""
         claim, snapshot = claim or str(uuid.uuid4()), not isinstance(source, Volume)
         grant = [source.snapshot_id if snapshot else source.id, snapshot, claim]
+        grant.append([[one.id, name, name] for name, one in dict(others).items() if name != claim])
         (holder.home / f"{claim}.grant").write_text(json.dumps(grant))
         given = {CLAIM_NAMESPACE: "test", CLAIM_NAME: claim, SOURCE_NODE: holder.home.name}
         given["pool"] = pool or self.default_pool
@@ -43,6 +45,14 @@ class CopyingDriver(Driver):
                 if error.code() != Code.ABORTED:
                     raise
 
+    def copy_together(self, holder, sources):
+        """Clones for one pod, which a node makes one after another."""
+        claims = {str(uuid.uuid4()): source for source in sources}
+        return [
+            self.copy_from(holder, one, one.size, one.kind, claim=claim, others=claims)
+            for claim, one in claims.items()
+        ]
+
 
 class _PeersInFiles:
     def __init__(self, home):
@@ -52,7 +62,8 @@ class _PeersInFiles:
         return Peer(*json.loads((self._home.parent / node / "peer").read_text()))
 
     async def grant(self, caller, namespace, claim):
-        return Grant(*json.loads((self._home / f"{claim}.grant").read_text()))
+        *grant, others = json.loads((self._home / f"{claim}.grant").read_text())
+        return Grant(*grant, tuple(OtherClone(*other) for other in others))
 
 
 async def serve(home, identity):

@@ -141,6 +141,12 @@ class Driver:
         ).volume
         return Volume(self, made.volume_id, made.capacity_bytes, kind, made.volume_context)
 
+    def group_snapshot(self, volumes, name=None):
+        name, ids = name or f"snapshot-{uuid.uuid4()}", [volume.id for volume in volumes]
+        return self.call(
+            "CreateVolumeGroupSnapshot", name=name, source_volume_ids=ids
+        ).group_snapshot
+
     def free(self, pool=None):
         parameters = {"pool": pool or self.default_pool}
         return self.call("GetCapacity", parameters=parameters).available_capacity
@@ -171,7 +177,7 @@ class Driver:
         for volume_id in self.volume_ids():
             self.call("DeleteVolume", volume_id=volume_id)
         for snapshot_id in self.snapshot_ids():
-            self.call("DeleteSnapshot", snapshot_id=snapshot_id)
+            self.call("DeleteMember", volume_id=snapshot_id)
         self.wait_until_wiped()
 
     def wait_until_open(self):

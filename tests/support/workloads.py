@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from moorage.host.files import opened
 from tests.support.waiting import until
 
 BLOCK = 512
@@ -96,3 +97,28 @@ def checked_transactions(path):
         assert count == last
         assert database.execute("SELECT sum FROM total").fetchone() == (last * (last + 1) // 2,)
         return count
+
+
+@contextlib.contextmanager
+def in_turn(paths):
+    """Write each number durably to one file or device after another."""
+    with contextlib.ExitStack() as stack:
+        fds = [stack.enter_context(opened(path, os.O_WRONLY | os.O_CREAT)) for path in paths]
+
+        def write(number):
+            for fd in fds:
+                os.pwrite(fd, number.to_bytes(8), 0)
+                os.fsync(fd)
+
+        yield stack.enter_context(_repeating(write))
+
+
+def checked_turns(paths):
+    """The last number that all of them hold, having checked that they are of one instant."""
+    numbers = []
+    for path in paths:
+        with path.open("rb") as file:
+            numbers.append(int.from_bytes(file.read(8)))
+    assert numbers == sorted(numbers, reverse=True), numbers
+    assert numbers[0] - numbers[-1] <= 1, numbers
+    return numbers[-1]

@@ -8,7 +8,7 @@ import pytest
 from moorage.host.block import Device
 from moorage.util.quantity import MiB
 from tests.guest import plugin
-from tests.support import disks, trees
+from tests.support import disks, trees, workloads
 from tests.support.copying_driver import CopyingDriver
 from tests.support.disks import scratch_directory
 from tests.support.driver import Code, file_pool, refused
@@ -116,6 +116,19 @@ def test_a_chunk_that_is_damaged_on_its_way_has_the_copy_made_again(home):
         with driver.copy_from(driver, source.snapshot(), 4 * MiB, "block").mounted() as device:
             assert device.read_bytes() == content
         assert "checksum is not its source's" in driver.log.read_text()
+
+
+def test_one_pods_clones_are_of_one_instant_or_wait_until_their_sources_are_idle(both):
+    sources = [both.create(pool=pool) for pool in ("default", "no-reflinks")]
+    with workloads.in_turn([one.stage().publish() / "counter" for one in sources]) as writer:
+        written = writer.wait_for(3)
+        clones = both.copy_together(both, sources)
+    assert workloads.checked_turns([one.stage().publish() / "counter" for one in clones]) >= written
+
+    whole_disk = both.create(16 * MiB, pool="disks")
+    with refused(Code.FAILED_PRECONDITION, "of one instant", "takes no snapshots"):
+        both.copy_together(both, [sources[0], whole_disk])
+    assert len(both.copy_together(both, [both.create(), whole_disk])) == 2
 
 
 def test_what_cannot_be_copied_is_refused_with_the_reason(both):

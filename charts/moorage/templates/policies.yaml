@@ -114,6 +114,22 @@
       message: A Moorage agent may report only the snapshot that the content asks for.
       reason: Forbidden
 ---
+{{ include "moorage.agentPolicy" (list . "groups" "groupsnapshot.storage.k8s.io" "volumegroupsnapshotcontents" "volumegroupsnapshotcontents/status") }}
+  validations:
+    - expression: size(variables.mine) == size(variables.versions) && object.spec.driver == 'csi.moorage.dev'
+      message: A Moorage agent may write only its own node's group snapshot contents.
+      reason: Forbidden
+    - expression: object.spec == oldObject.spec
+      message: A Moorage agent may not change a group snapshot content's spec.
+      reason: Forbidden
+    - expression: >-
+        has(object.spec.source.groupSnapshotHandles) ||
+        object.?status.?volumeSnapshotInfoList.orValue([]).all(member,
+          member.volumeHandle in object.spec.source.volumeHandles &&
+          member.snapshotHandle.matches(':snapshot-' + object.spec.volumeGroupSnapshotRef.uid + '-[0-9]+$'))
+      message: A Moorage agent may report only the snapshots that the content asks for.
+      reason: Forbidden
+---
 {{ include "moorage.agentPolicy" (list . "capacity" "storage.k8s.io" "csistoragecapacities") }}
   validations:
     # An agent also clears away whatever bears its name as the manager, wherever that points.

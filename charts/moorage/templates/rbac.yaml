@@ -39,6 +39,15 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents/status]
     verbs: [patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses]
+    verbs: [get]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents/status]
+    verbs: [patch]
 ---
 {{ include "moorage.grant" (list . "ClusterRole" "moorage-node" "moorage-node") }}
 ---
@@ -91,6 +100,12 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents/status]
     verbs: [patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents/status]
+    verbs: [patch]
 ---
 {{ include "moorage.grant" (list . "ClusterRole" "moorage-controller" "moorage-controller") }}
 ---
@@ -116,12 +131,24 @@ metadata: {name: moorage-snapshot-binder, labels: {{ $labels }}}
 rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, patch]
+    verbs: [get, create, patch, delete]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots/status]
     verbs: [patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
+    verbs: [get, create, delete]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots/status]
+    verbs: [patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses]
+    verbs: [list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
     verbs: [get, create, delete]
 ---
 {{ include "moorage.grant" (list . "ClusterRole" "moorage-snapshot-binder" "moorage-controller") }}

@@ -8,6 +8,7 @@ from moorage.util.quantity import MiB, PiB, human_size, round_up
 
 MAX_VOLUME_BYTES = PiB
 MAX_VOLUMES_PER_POOL = 1024
+MAX_TOGETHER = 64  # volumes that are snapshotted or cloned at one instant
 
 
 class PoolCapacity(msgspec.Struct, frozen=True):

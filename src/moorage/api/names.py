@@ -59,6 +59,11 @@ def group_handle(name: str) -> str:
     return f"g1:{name}"
 
 
+def member_name(group: str, index: int) -> str:
+    """The name that is asked for a group's snapshot. The chart's policy knows a member by it."""
+    return f"{group}-{index}"
+
+
 def is_shortened(label: str) -> bool:
     return "_" in label
 

@@ -11,8 +11,11 @@ from moorage.controller.placement.reconciler import PlacementReconciler
 from moorage.controller.routing import Router
 from moorage.controller.snapshots.binder import Binder
 from moorage.controller.snapshots.content_routing import MoorageContentRouter
+from moorage.controller.snapshots.group_binder import GroupBinder
+from moorage.controller.snapshots.group_routing import GroupRouter
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
+from moorage.kube.group_snapshots import GroupKinds, while_served
 from moorage.kube.informer import Informer, run_when_synced
 from moorage.kube.queue import WorkQueue
 from moorage.kube.snapshots import SnapshotClass
@@ -38,6 +41,15 @@ class Controller:
         capacities = node_gc.capacity_informer(kube)
         classes = Informer(kube, SnapshotClass, optional=True)
 
+        async def groups(kinds: GroupKinds) -> None:
+            contents = Informer(kube, kinds.content, optional=True)
+            informers: list[Informer[Any]] = [contents]
+            queues = [GroupRouter(kube, caches, contents).queue]
+            if self._bind_snapshots:
+                binder = GroupBinder(kube, events, caches, kinds, contents)
+                informers, queues = [contents, *binder.informers], [*queues, binder.queue]
+            await run_when_synced(informers, lambda: run_together(*(one.run() for one in queues)))
+
         async def reconcile() -> None:
             planner, claims = Planner(caches), caches.claims
             placement = PlacementReconciler(kube, events, planner)
@@ -53,7 +65,7 @@ class Controller:
             if self._bind_snapshots:
                 queues += Binder(kube, events, contents, classes).queues
             self._extender.on_filter = placement.on_filter
-            await self._serve(planner, queues)
+            await run_together(self._serve(planner, queues), while_served(kube, groups))
 
         informers = [*caches.informers, classes, capacities]
         with metrics.LEADER.track_inprogress():

@@ -1,4 +1,4 @@
-"""Reads a live thin pool's metadata, to find where two of its volumes differ."""
+"""What lvm can't do with a live thin pool: compare two volumes, and snapshot a suspended one."""
 
 import contextlib
 import re
@@ -17,12 +17,23 @@ _DIFFERENCE = re.compile(r'<(?:different|left_only|right_only) begin="(\d+)" len
 _READING = threading.Lock()
 
 
+def device_id(lvm: Lvm, volume: str) -> str:
+    """The number by which the kernel knows a thin volume in its pool."""
+    return str(int(lvm.run("lvs", "--noheadings", "--options=thin_id", lvm.path(volume))))
+
+
+def snapshot_again(lvm: Lvm, pool: str, origin: str, snapshot: str) -> None:
+    """Replace an inactive snapshot by a new one, given their IDs. lvm's metadata stays true.
+
+    Killed in between, it leaves a logical volume with nothing behind it, which lvm can remove.
+    """
+    _send(lvm.mapped_name(pool), f"delete {snapshot}")
+    _send(lvm.mapped_name(pool), f"create_snap {snapshot} {origin}")
+
+
 def changed(lvm: Lvm, pool: str, base: str, later: str) -> Generator[Range, None, None]:
     """The ranges in which two thin volumes differ, in whole chunks. Neither may be changing."""
-    first, second = (
-        lvm.run("lvs", "--noheadings", "--options=thin_id", lvm.path(name)).strip()
-        for name in (base, later)
-    )
+    first, second = device_id(lvm, base), device_id(lvm, later)
     if not (metadata := lvm.device(f"{pool}_tmeta")):
         raise Unavailable(f"The thin pool {lvm.path(pool)} is not active.")
     found = array("q")
@@ -44,16 +55,16 @@ def _ranges(lines: Iterable[str]) -> Iterator[Range]:
 
 @contextlib.contextmanager
 def _metadata_snapshot(pool: str) -> Iterator[None]:
-    target = f"{pool}-tpool" if f"{pool}-tpool" in device_mapper.devices() else pool
-
-    def send(message: str) -> None:
-        commands.run("dmsetup", "message", target, "0", message, env=NO_UDEV)
-
     with _READING:
         with contextlib.suppress(commands.CommandFailed):  # unless a crash left one
-            send("release_metadata_snap")
-        send("reserve_metadata_snap")
+            _send(pool, "release_metadata_snap")
+        _send(pool, "reserve_metadata_snap")
         try:
             yield
         finally:
-            send("release_metadata_snap")
+            _send(pool, "release_metadata_snap")
+
+
+def _send(pool: str, message: str) -> None:
+    target = f"{pool}-tpool" if f"{pool}-tpool" in device_mapper.devices() else pool
+    commands.run("dmsetup", "message", target, "0", message, env=NO_UDEV)

@@ -1,7 +1,9 @@
 """The snapshot.storage.k8s.io API, and the marks that its controller and sidecars agree on."""
 
-from moorage.kube.objects import Api, Object, Part, Reference
+from moorage.kube.objects import Api, Body, Object, Part, Reference
 from moorage.kube.storage import SNAPSHOT_GROUP
+from moorage.kube.timestamps import timestamp
+from moorage.util.text import shorten
 
 _PREFIX = "snapshot.storage.kubernetes.io/"
 MANAGED_BY = f"{_PREFIX}managed-by"
@@ -15,6 +17,9 @@ CLAIM_FINALIZER = f"{_PREFIX}pvc-as-source-protection"
 SOURCE_FINALIZER = f"{_PREFIX}volumesnapshot-as-source-protection"
 BOUND_FINALIZER = f"{_PREFIX}volumesnapshot-bound-protection"
 CONTENT_FINALIZER = f"{_PREFIX}volumesnapshotcontent-bound-protection"
+IN_GROUP_FINALIZER = f"{_PREFIX}volumesnapshot-in-group-protection"
+# On the content of a group's member, which is never taken or deleted by itself.
+GROUP_HANDLE = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle"
 
 _VERSION = f"{SNAPSHOT_GROUP}/v1"
 
@@ -22,6 +27,13 @@ _VERSION = f"{SNAPSHOT_GROUP}/v1"
 class Failure(Part, frozen=True):
     message: str = ""
     time: str | None = None
+
+
+def failure(had: Failure | None, message: str) -> Body | None:
+    """The change that puts an error in a status, unless that is the one which it has."""
+    error = {"message": shorten(message), "time": timestamp()}
+    same = had and had.message == error["message"]
+    return None if same else {"status": {"readyToUse": False, "error": error}}
 
 
 class SnapshotSource(Part, frozen=True):
@@ -40,6 +52,7 @@ class SnapshotStatus(Part, frozen=True):
     creation_time: str | None = None
     restore_size: str | int | None = None
     error: Failure | None = None
+    volume_group_snapshot_name: str = ""
 
 
 class Snapshot(Object, frozen=True):
@@ -80,6 +93,10 @@ class Content(Object, frozen=True):
     def snapshot_name(self) -> str:
         """The name that an agent gives CreateSnapshot for this content."""
         return f"snapshot-{self.spec.volume_snapshot_ref.uid}"
+
+    @property
+    def in_group(self) -> bool:
+        return GROUP_HANDLE in self.annotations or bool(self.status.volume_group_snapshot_handle)
 
     def bound_to(self, snapshot: Snapshot) -> bool:
         reference = self.spec.volume_snapshot_ref

@@ -15,6 +15,7 @@ from moorage.node import pool_metrics
 from moorage.node.capacity import CapacityPublisher
 from moorage.node.claim_lookup import ClaimLookup
 from moorage.node.context import Context, Profile
+from moorage.node.group_snapshotter import GroupSnapshots
 from moorage.node.heartbeat import Heartbeat
 from moorage.node.inventory import Inventory
 from moorage.node.ownership import Ownership
@@ -98,12 +99,14 @@ class Agent:
         self._nodes.on_change(lambda old, new: None if old and new else publisher.refresh())
         ownership = Ownership(context, inventory)
         claims = ClaimLookup(self._kube, self._node)
-        caches, changing = (self._nodes, self._reports, self._contents), ownership.deleted_pvs
+        groups = GroupSnapshots(context)
+        caches = self._nodes, self._reports, self._contents
+        named = ownership.deleted_pvs, groups.member_names
         queues = (
             Provisioner(context, locks).queue,
             VolumeCollector(context, inventory, locks).queue,
             Reclaimer(context, claim_naming=claims.naming).queue,
-            Reporter(context, inventory, *caches, self._check_host, self.copies, changing).queue,
+            Reporter(context, inventory, *caches, self._check_host, self.copies, *named).queue,
             Heartbeat(context, self._nodes).queue,
             Thawer(context, self._pods).queue,
             ownership.queue,
@@ -115,7 +118,7 @@ class Agent:
 
         async def work() -> None:
             self.running = True
-            await run_together(*(queue.run() for queue in queues))
+            await run_together(groups.run(), *(queue.run() for queue in queues))
 
         await run_when_synced([publisher.published], work)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from moorage.api import names
 from moorage.api.capacity import MAX_VOLUME_BYTES
 from moorage.csi.capabilities import Driver
-from moorage.csi.client import Code
+from moorage.csi.client import Code, DriverClient
 from moorage.csi.proto import csi_pb2 as csi
+from moorage.csi.proto import inventory_pb2
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer
@@ -59,6 +60,11 @@ class Profile:
             source_volume_id=content.spec.source.volume_handle,
             parameters=snapshot_class.parameters,
         )
+
+    async def delete_snapshot(self, client: DriverClient, content: Content) -> None:
+        """Delete it even if it was taken in a group, as an orphan whose group is gone may be."""
+        request = inventory_pb2.VolumeRequest(volume_id=content.status.snapshot_handle)
+        await client.delete_member(request)
 
     async def secrets(self, rpc: str, about: PersistentVolume | Content) -> dict[str, str]:
         """The secrets to send with a call about the object. An agent reads no Secret."""

@@ -148,7 +148,7 @@ class Provisioner:
         return new, request
 
     async def _clone_together(self, wanted: list[_Wanted]) -> None:
-        """Make the clones of this node's volumes at one instant. Another node does so for its own."""
+        """Clone this node's volumes at one instant. Another node does the same for its own."""
         by_source = {
             request.volume_content_source.volume.volume_id: (new.claim, request)
             for new, request in wanted

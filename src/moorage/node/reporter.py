@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 
@@ -125,11 +125,12 @@ class Reporter:
         check_host: HostCheck,
         copies: CopyEndpoint | None,
         changing: Collection[str],  # a live view of the handles whose records are about to change
+        in_groups: Callable[[], Iterable[str]],  # the names of group snapshots' members
     ) -> None:
         self.queue = WorkQueue("reporting", self._reconcile, context.options)
         self._context, self._inventory, self._changing = context, inventory, changing
         self._nodes, self._reports, self._contents = nodes, reports, contents
-        self._check_host, self._copies = check_host, copies
+        self._check_host, self._copies, self._in_groups = check_host, copies, in_groups
         self._findings: tuple[Finding, ...] = ()
         self._checked_for: object = None
         self._check_at = 0.0
@@ -191,7 +192,8 @@ class Reporter:
         for content in self._contents:
             # One that is being taken is on the disk before its handle is in the content.
             handles.append(content.spec.source.snapshot_handle or content.snapshot_name)
-        return set(map(names.name_in, (*handles, *self._changing)))
+            handles.append(content.status.snapshot_handle)
+        return set(map(names.name_in, (*handles, *self._changing, *self._in_groups())))
 
     def _filesystems(self) -> set[str]:
         found = set()

@@ -11,10 +11,8 @@ from moorage.kube.informer import Informer
 from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.snapshots import BEING_CREATED, BEING_DELETED, Content, SnapshotClass
-from moorage.kube.timestamps import timestamp
 from moorage.node.context import Context
 from moorage.util.errors import MoorageError, NotFound
-from moorage.util.text import shorten
 
 _IN_PROGRESS_SECONDS = 1
 
@@ -31,6 +29,8 @@ def may_be_deleted(content: Content) -> bool:
 def is_done(content: Content) -> bool:
     if may_be_deleted(content):
         return snapshots.CONTENT_FINALIZER not in content.metadata.finalizers
+    if content.in_group and content.spec.source.volume_handle:
+        return True  # it was taken with its group, and the controller fills in its status
     return bool(content.status.ready_to_use) and BEING_CREATED not in content.annotations
 
 
@@ -116,12 +116,9 @@ class Snapshotter:
 
     async def _delete(self, content: Content) -> None:
         handle = content.status.snapshot_handle
-        alone = not content.status.volume_group_snapshot_handle
-        if content.spec.deletion_policy == "Delete" and handle and alone:
+        if content.spec.deletion_policy == "Delete" and handle and not content.in_group:
             try:
-                secrets = await self._profile.secrets("DeleteSnapshot", content)
-                request = csi.DeleteSnapshotRequest(snapshot_id=handle, secrets=secrets)
-                await self._context.driver.client.delete_snapshot(request)
+                await self._profile.delete_snapshot(self._context.driver.client, content)
             except MoorageError as error:
                 self._context.events.warning(content, "SnapshotDeleteError", str(error))
                 raise
@@ -143,8 +140,6 @@ class Snapshotter:
     async def _fail(self, key: Key, reason: str, error: MoorageError) -> None:
         if (content := await self._kube.get(Content, key)) is None:
             return
-        message = shorten(str(error))
-        self._context.events.warning(content, reason, message)
-        if not content.status.error or content.status.error.message != message:
-            status = {"readyToUse": False, "error": {"message": message, "time": timestamp()}}
-            await self._kube.patch(content, {"status": status}, status=True)
+        self._context.events.warning(content, reason, str(error))
+        if change := snapshots.failure(content.status.error, str(error)):
+            await self._kube.patch(content, change, status=True)

@@ -78,6 +78,7 @@ class Clone(NamedTuple):
     independent: bool = True  # if not, it needs its source, and lasts only until a restart
     # Work that shortens the freeze, for a source that can be frozen. Its argument flushes that.
     prepare: Callable[[Callable[[], None]], None] = lambda flush: None
+    take_suspended: Callable[[Freeze], None] | None = None  # if `take` can't under a `suspension`
 
 
 class Backend(ABC):

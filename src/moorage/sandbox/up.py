@@ -72,7 +72,7 @@ def _start(sandbox: Sandbox, report: Report) -> None:
     control_plane.start_kubernetes()
     for node in nodes:
         node.kubelet.start(wait=False)
-    _apply(sandbox, _manifest("snapshot-crds"))
+    _apply(sandbox, _manifest("snapshot-crds"), _manifest("group-snapshot-crds"))
     for node in nodes:
         node.wait_until_ready()
     control_plane.wait_until_pods_are_accepted()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 
 from moorage.api.parameters import KUBERNETES_PREFIX
+from moorage.csi.client import DriverClient
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Pod
@@ -58,6 +59,13 @@ class SidecarProfile(Profile):
             source_volume_id=content.spec.source.volume_handle,
             parameters=parameters,
         )
+
+    async def delete_snapshot(self, client: DriverClient, content: Content) -> None:
+        handle, secrets = (
+            content.status.snapshot_handle,
+            await self.secrets("DeleteSnapshot", content),
+        )
+        await client.delete_snapshot(csi.DeleteSnapshotRequest(snapshot_id=handle, secrets=secrets))
 
     async def secrets(self, rpc: str, about: PersistentVolume | Content) -> dict[str, str]:
         if isinstance(about, Content):

@@ -1,13 +1,13 @@
 """Group snapshots. A group has no record of its own: it is the snapshots that name it."""
 
 import contextlib
-import uuid
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from moorage.api.names import member_name
 from moorage.pools.pool import Pool
-from moorage.pools.record import Group, Handle, Volume
+from moorage.pools.record import Group, Handle, Volume, stored_name
 from moorage.pools.sizing import ContentSource, CreateRequest
 from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
 from moorage.volumes.delete import delete
@@ -16,14 +16,14 @@ from moorage.volumes.together import Member, create_together
 
 
 async def create_group(volumes: VolumeManager, name: str, sources: list[Handle]) -> list[Volume]:
-    """Snapshot each volume into its own pool. A repeat finds them even once the volumes are gone."""
+    """Snapshot each volume into its own pool. A repeat finds them even if the volumes are gone."""
     found, wanted = _members(volumes, name), set(map(str, sources))
     for one in found:
         if one.source not in wanted or one.group != Group(name, len(sources)):
             raise Conflict(f"The group snapshot {name} exists, made from other volumes.")
     if len(found) < len(sources):
         group = Group(name, len(sources))
-        members = [_member(volumes, group, source) for source in sorted(sources)]
+        members = [_member(volumes, group, *numbered) for numbered in enumerate(sorted(sources))]
         found = await create_together(volumes, name, members)
     for one in found:
         if not one.delivered:
@@ -63,13 +63,13 @@ def _checked_members(volumes: VolumeManager, name: str, listed: Collection[str])
     return found
 
 
-def _member(volumes: VolumeManager, group: Group, handle: Handle) -> Member:
+def _member(volumes: VolumeManager, group: Group, index: int, handle: Handle) -> Member:
     target = volumes.locate(source := ContentSource(handle, snapshot=False))
     try:
         target.pool.backend.check_snapshot()
     except Invalid as error:  # CSI's code for volumes that can't be taken together
         raise WrongState(f"Volume {handle.name} can't be in a group snapshot. {error}") from None
-    name = f"snapshot-{uuid.uuid5(uuid.NAMESPACE_OID, f'{group.name}/{handle.name}')}"
+    name = stored_name(member_name(group.name, index))
     return target, CreateRequest(name, source=source, snapshot=True, group=group)
 
 

@@ -10,16 +10,14 @@ for that copy, whose instant becomes theirs.
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 
 from moorage.host import files
 from moorage.host.freeze import Frozen
 from moorage.pools import fsfreeze
+from moorage.pools.backend import Clone, Freeze
 from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import WrongState
-
-_Hold = AbstractContextManager[Frozen | None]
 
 
 class Instant:
@@ -36,15 +34,16 @@ class Instant:
                 "Stop their pods first."
             )
 
-    def for_clone(self, pool: Pool, origin: Volume) -> _Hold:
-        """The hold under which the pool takes an instant copy."""
-        if suspension := pool.backend.suspension(origin):
-            return self._held(
-                pool, origin, suspension if self._barrier else contextlib.nullcontext()
-            )
-        return self.for_reading(pool, origin)
+    def take(self, pool: Pool, origin: Volume, clone: Clone) -> None:
+        """Take an instant copy, under the hold that suits it."""
+        if not (suspension := pool.backend.suspension(origin)):
+            clone.take(self.for_reading(pool, origin))
+        elif self._barrier:
+            (clone.take_suspended or clone.take)(self._held(pool, origin, suspension))
+        else:
+            clone.take(contextlib.nullcontext())
 
-    def for_reading(self, pool: Pool, origin: Volume) -> _Hold:
+    def for_reading(self, pool: Pool, origin: Volume) -> Freeze:
         """The hold under which the volume itself is read."""
         return self._held(pool, origin, pool.frozen(origin))
 
@@ -54,7 +53,7 @@ class Instant:
             self._barrier.abort()
 
     @contextlib.contextmanager
-    def _held(self, pool: Pool, origin: Volume, hold: _Hold) -> Iterator[Frozen | None]:
+    def _held(self, pool: Pool, origin: Volume, hold: Freeze) -> Iterator[Frozen | None]:
         if not self._barrier:
             with hold as frozen:
                 yield frozen

@@ -73,7 +73,7 @@ class NewVolume:
         with self._taking_space():
             if root := fsfreeze.freezable_root(self.pool.backend, origin):
                 self.clone.prepare(lambda: files.sync(root))
-            self.clone.take(instant.for_clone(self.pool, origin))
+            instant.take(self.pool, origin, self.clone)
 
     def checkpoint(self, resume: Resume | None) -> None:
         self._record = self.pool.save(replace(self.record, resume=resume))

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
+from moorage.api.capacity import MAX_TOGETHER
 from moorage.pools import sizing
 from moorage.pools.executor import PoolExecutor, Queue
 from moorage.pools.progress import Progress
@@ -23,8 +24,6 @@ from moorage.volumes.instant import Instant
 from moorage.volumes.lifecycle import NewVolume
 from moorage.volumes.locks import SOURCE_TIMEOUT_SECONDS, Release
 from moorage.volumes.manager import VolumeManager
-
-MAX_TOGETHER = 64
 
 # A request with a source, and the pool that is to hold the copy.
 Member = tuple[PoolExecutor, CreateRequest]

@@ -180,7 +180,7 @@ class LvmBackend(Backend):
 
     @contextlib.contextmanager
     def _suspended(self, volume: Volume) -> Iterator[None]:
-        """Hold all IO to the volume. lvm resumes it as it snapshots it, and `open` after a crash."""
+        """Hold all IO to the volume. lvm resumes it with its snapshot, and `open` after a crash."""
         name = lv_name(volume)
         if not self._lvm.device(name):  # inactive, and so it stays while its lock is held
             yield

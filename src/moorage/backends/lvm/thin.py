@@ -56,10 +56,29 @@ class ThinBackend(LvmBackend):
         def snapshot(freeze: Freeze) -> None:
             with self._snapshotting(source, freeze):
                 self._create(volume, "--snapshot", self._lvm.path(lv_name(source)))
+            extend()
+
+        def snapshot_suspended(suspension: Freeze) -> None:
+            """lvm would damage the pool's metadata if it found the origin suspended.
+
+            So it makes the snapshot beforehand, and the kernel then takes it again under its ID.
+            """
+            name = lv_name(volume)
+            with self._snapshotting(source, contextlib.nullcontext()):
+                self._create(volume, "--snapshot", "--activate=n", self._lvm.path(lv_name(source)))
+            origin, snapshot = (
+                thin_metadata.device_id(self._lvm, one) for one in (lv_name(source), name)
+            )
+            self._activate_thin_pool()
+            with self._snapshotting(source, suspension):
+                thin_metadata.snapshot_again(self._lvm, _THIN_POOL, origin, snapshot)
+            extend()
+
+        def extend() -> None:
             if volume.size > source.size:
                 self._extend(volume, volume.size)
 
-        return Clone(volume, snapshot)
+        return Clone(volume, snapshot, take_suspended=snapshot_suspended)
 
     def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None]:
         return thin_metadata.changed(self._lvm, _THIN_POOL, lv_name(base), lv_name(later))

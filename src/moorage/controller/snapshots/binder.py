@@ -1,11 +1,16 @@
 """Binds this driver's VolumeSnapshots to contents, for clusters with no snapshot-controller."""
 
+import re
+from collections.abc import Iterable
+from typing import TypeVar
+
 import msgspec
 
 from moorage.controller.snapshots.content_routing import ContentRouter
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
+from moorage.kube.group_snapshots import GroupClass, group_of
 from moorage.kube.informer import Informer
 from moorage.kube.objects import Body, Key
 from moorage.kube.queue import WorkQueue
@@ -19,15 +24,43 @@ from moorage.util.text import shorten
 
 _FINALIZERS = (snapshots.SOURCE_FINALIZER, snapshots.BOUND_FINALIZER)
 
+_MEMBER_NAME = re.compile("snapshot-([0-9a-f]{64})")
 
-class _Unbindable(MoorageError):
+_Class = TypeVar("_Class", SnapshotClass, GroupClass)
+
+
+class Unbindable(MoorageError):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(shorten(message))  # a snapshot's fields can be of any length
         self.reason = reason
 
 
 def content_name(snapshot: Snapshot) -> str:
-    return snapshot.spec.source.volume_snapshot_content_name or f"snapcontent-{snapshot.uid}"
+    member = group_of(snapshot) and _MEMBER_NAME.fullmatch(snapshot.name)
+    own = member[1] if member else snapshot.uid
+    return snapshot.spec.source.volume_snapshot_content_name or f"snapcontent-{own}"
+
+
+def choose_class(
+    classes: Iterable[_Class], kind: type[_Class], name: str, driver: str, default_mark: str
+) -> _Class:
+    """The driver's class of this name, or its default one if there is no name."""
+    ours, noun = [one for one in classes if one.driver == driver], kind.api.kind
+    field = f"v{noun[1:]}Name"
+    if name:
+        for one in (one for one in ours if one.name == name):
+            return one
+        raise Unbindable(
+            "GetSnapshotClassFailed", f"{driver} has no {noun} {name}. Correct {field}."
+        )
+    defaults = [one for one in ours if one.annotations.get(default_mark) == "true"]
+    if len(defaults) != 1:
+        message = (
+            f"{driver} has {len(defaults)} default {noun}es. "
+            f"Set {field}, or give one {default_mark}=true."
+        )
+        raise Unbindable("SetDefaultSnapshotClassFailed", message)
+    return defaults[0]
 
 
 def _taken_from(snapshot: Snapshot) -> list[Key]:
@@ -84,11 +117,13 @@ class Binder:
             bound = content if content and content.bound_to(snapshot) else None
             await self._delete(snapshot, bound)
             return
+        if group_of(snapshot) and not content and not snapshot.status.ready_to_use:
+            return  # the binder of groups is about to make its content
         try:
             snapshot, content = await (
                 self._adopt(snapshot, content) if content else self._create(snapshot)
             )
-        except _Unbindable as error:
+        except Unbindable as error:
             self._events.warning(snapshot, error.reason, str(error))
             await self._report_failure(snapshot, str(error))
             raise
@@ -117,11 +152,12 @@ class Binder:
             snapshot.spec.source.volume_snapshot_content_name
             or snapshot.status.bound_volume_snapshot_content_name
         ):
-            raise _Unbindable(
+            raise Unbindable(
                 "SnapshotContentMissing", f"The content {content_name(snapshot)} doesn't exist."
             )
         volume = self._source_volume(snapshot)
-        chosen = self._class_for(snapshot)
+        name, driver = snapshot.spec.volume_snapshot_class_name, self._caches.driver
+        chosen = choose_class(self._classes, SnapshotClass, name, driver, snapshots.DEFAULT_CLASS)
         # The finalizers come first, so that a content never outlives a snapshot unnoticed.
         snapshot = await self._protect(snapshot, chosen.deletion_policy, chosen.name)
         body = {
@@ -157,27 +193,7 @@ class Binder:
         else:
             return volume
         name = snapshot.spec.source.persistent_volume_claim_name
-        raise _Unbindable("SnapshotContentCreationFailed", f"The source claim {name} {problem}.")
-
-    def _class_for(self, snapshot: Snapshot) -> SnapshotClass:
-        driver = self._caches.driver
-        ours = [one for one in self._classes if one.driver == driver]
-        if name := snapshot.spec.volume_snapshot_class_name:
-            for one in ours:
-                if one.name == name:
-                    return one
-            message = (
-                f"{driver} has no VolumeSnapshotClass {name}. Correct volumeSnapshotClassName."
-            )
-            raise _Unbindable("GetSnapshotClassFailed", message)
-        defaults = [one for one in ours if one.annotations.get(snapshots.DEFAULT_CLASS) == "true"]
-        if len(defaults) != 1:
-            message = (
-                f"{driver} has {len(defaults)} default VolumeSnapshotClasses. Set "
-                f"volumeSnapshotClassName, or give one {snapshots.DEFAULT_CLASS}=true."
-            )
-            raise _Unbindable("SetDefaultSnapshotClassFailed", message)
-        return defaults[0]
+        raise Unbindable("SnapshotContentCreationFailed", f"The source claim {name} {problem}.")
 
     async def _adopt(self, snapshot: Snapshot, content: Content) -> tuple[Snapshot, Content]:
         reference = content.spec.volume_snapshot_ref
@@ -191,7 +207,7 @@ class Binder:
                 f"The content {content.name} is not meant for this snapshot. "
                 "Make the content again, with this snapshot as its volumeSnapshotRef."
             )
-            raise _Unbindable("SnapshotContentMisbound", message)
+            raise Unbindable("SnapshotContentMisbound", message)
         snapshot = await self._protect(snapshot, content.spec.deletion_policy)
         if not reference.uid:
             content = await self._kube.patch(
@@ -218,6 +234,7 @@ class Binder:
             creation_time=timestamp(created / 1e9) if created else None,
             restore_size=exact_size(status.restore_size) if status.restore_size else None,
             error=None if status.ready_to_use else status.error,
+            volume_group_snapshot_name=group.name if (group := group_of(snapshot)) else "",
         )
         if wanted.error and wanted.error != snapshot.status.error:
             self._events.warning(snapshot, "SnapshotCreationFailed", wanted.error.message)
@@ -242,6 +259,10 @@ class Binder:
             await self._caches.snapshots.catch_up(written)
 
     async def _delete(self, snapshot: Snapshot, content: Content | None) -> None:
+        if snapshots.IN_GROUP_FINALIZER in snapshot.metadata.finalizers:
+            message = "The snapshot is part of a group snapshot, and stays until that is deleted."
+            self._events.warning(snapshot, "SnapshotDeletePending", message)
+            return
         deleted = snapshot.metadata.deletion_timestamp or ""
         for claim in self._restores[snapshot.key]:
             if content and (claim.metadata.creation_timestamp or "") <= deleted:

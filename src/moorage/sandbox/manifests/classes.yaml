@@ -14,3 +14,10 @@ metadata:
   name: moorage
 driver: csi.moorage.dev
 deletionPolicy: Delete
+---
+apiVersion: groupsnapshot.storage.k8s.io/v1
+kind: VolumeGroupSnapshotClass
+metadata:
+  name: moorage
+driver: csi.moorage.dev
+deletionPolicy: Delete

@@ -56,6 +56,39 @@ def running(data: Path) -> Iterator[Path]:
             server.wait()
 
 
+@contextlib.contextmanager
+def under_load(sockets: Path) -> Iterator[None]:
+    """Run pgbench's default transaction without pause. If it stops by itself, that is an error."""
+    command = [_program("pgbench"), "-h", sockets, "-n", "--client=4", "--time=3600", "postgres"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **_AS_USER) as pgbench:
+        try:
+            yield
+            assert pgbench.poll() is None, pgbench.stderr.read()
+        finally:
+            pgbench.kill()
+
+
+def query(sockets: Path, sql: str) -> str:
+    return _run("psql", "-h", sockets, "-XAt", "-c", sql, "postgres").strip()
+
+
+def checked_transactions(sockets: Path) -> int:
+    """The number of pgbench's transactions, having checked its tables, indexes and balances."""
+    _run("pg_amcheck", "-h", sockets, "--install-missing", "--heapallindexed", "postgres")
+    sums = {
+        "accounts": "abalance",
+        "tellers": "tbalance",
+        "branches": "bbalance",
+        "history": "delta",
+    }
+    totals = {
+        query(sockets, f"SELECT coalesce(sum({column}), 0) FROM pgbench_{table}")
+        for table, column in sums.items()
+    }
+    assert len(totals) == 1, totals
+    return int(query(sockets, "SELECT count(*) FROM pgbench_history"))
+
+
 def transactions_a_second(sockets: Path, clients: int, seconds: int) -> float:
     """The rate of pgbench's default transaction, which is like TPC-B's."""
     output = _pgbench(sockets, f"--client={clients}", f"--time={seconds}", "--protocol=prepared")
@@ -76,7 +109,7 @@ def _program(name: str) -> Path:
     found = Path("/usr/lib/postgresql").glob("*/bin/postgres")
     if server := max(found, key=lambda path: float(path.parts[-3]), default=None):
         return server.with_name(name)
-    raise SystemExit("PostgreSQL is missing. Run `scripts/install-packages bench`.")
+    raise SystemExit("PostgreSQL is missing. Run `make test-packages`.")
 
 
 def _give_to_user(directory: Path) -> Path:
