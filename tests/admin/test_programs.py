@@ -9,18 +9,19 @@ from moorage.host.filesystems import FILESYSTEMS
 from tests.support.admin import ROOT
 
 CHECKED = list(host_checks.programs(KINDS, FILESYSTEMS.values()))
+STARTERS = {"commands.run", "commands.lines"}
 RUN_BY_LVM = {"thin_check"}
 # Every Debian has coreutils, and lvm2 depends on dmsetup.
 IMPLIED_PACKAGES = {"coreutils", "dmsetup"}
 
 
 def programs_run():
-    """The first word of every call of `commands.run`, the one place that starts programs."""
+    """The first word of every call into `commands`, the one place that starts programs."""
     for file in (ROOT / "src/moorage").rglob("*.py"):
-        if "sandbox" in file.parts or "commands.run(" not in (source := file.read_text()):
+        if "sandbox" in file.parts or "commands." not in (source := file.read_text()):
             continue
         for call in ast.walk(ast.parse(source)):
-            if isinstance(call, ast.Call) and ast.unparse(call.func) == "commands.run":
+            if isinstance(call, ast.Call) and ast.unparse(call.func) in STARTERS:
                 word = call.args[0]
                 word = word.value.elts[0] if isinstance(word, ast.Starred) else word
                 if ast.unparse(word).startswith("f'mkfs."):

@@ -44,6 +44,8 @@ def test_one_device_needs_no_list():
         (["name: a, type: lvm, volumeGroup: g, overcommit: 2"], ["overcommit", "thin: true"]),
         (["name: a, type: lvm, volumeGroup: g, thin: maybe"], ["thin", "neither true nor false"]),
         (["name: a, type: lvm, volumeGroup: g, path: /a"], ["path", "no such field"]),
+        (["name: a, type: lvm, volumeGroup: g, backingFile: /a"], ["backingFile", "thin: true"]),
+        (["name: a, type: lvm, volumeGroup: g, backingFile: /a, thin: true"], ["size: 100Gi"]),
         (["name: a, type: disk"], ["pools[0].devices", "missing"]),
         (["name: a, type: disk, devices: []"], ["devices", "must list"]),
         (["name: a, type: disk, devices: [sdb]"], ["devices", "absolute paths"]),

@@ -33,23 +33,29 @@ def pools(home):
         | {"devices": [f"{links}/virtio-{name}"]}
         for name in ("thick", "thin")
     ]
+    backed = {"name": "backed", "type": "lvm", "volumeGroup": "kept-backed", "thin": True}
     return [
         *lvm_pools,
+        backed | {"backingFile": f"{home}/xfs/thin.img", "size": "192Mi"},
         {"name": "xfs", "type": "directory", "path": f"{home}/xfs/pool"},
         {"name": "disk", "type": "disk", "devices": [f"{links}/virtio-disk*"]},
     ]
 
 
+def disk_of(pool):
+    return str(machine.disk("xfs" if pool == "backed" else pool))
+
+
 def before(driver):
     notes = {}
-    for pool in POOLS:
+    for pool in (*POOLS, "backed"):
         until(lambda pool=pool: driver.free(pool))
         volume = driver.create(16 * MiB, parameters={"pool": pool, **LONGEST_CLAIM})
         path = volume.stage().publish()
         write_durably(path / "note", pool.encode())
         disks.run("sync", path)
-        notes[pool] = {"id": volume.id, "size": volume.size, "device": str(machine.disk(pool))}
-        if pool in ("thick", "thin"):
+        notes[pool] = {"id": volume.id, "size": volume.size, "device": disk_of(pool)}
+        if pool in ("thick", "thin", "backed"):
             notes[pool]["snapshot"] = volume.snapshot().snapshot_id
     # As an lvm that is killed while it takes a snapshot leaves things.
     origin = f"kept-thick/moorage-{notes['thick']['id'].rpartition(':')[2]}"
@@ -60,7 +66,7 @@ def before(driver):
 def after(driver):
     assert "moorage_view" not in lvm("lvs", "kept-thick")
     for pool, note in json.loads(NOTES.read_text()).items():
-        assert str(machine.disk(pool)) != note["device"]
+        assert disk_of(pool) != note["device"]
         (stored,) = driver.pool(pool).volumes
         assert (stored.claim_name, stored.delivered) == ("c" * 253, True)
         volume = Volume(driver, note["id"], note["size"], "ext4")

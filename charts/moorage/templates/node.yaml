@@ -9,6 +9,7 @@ Without that mount, every pool's path is mounted on every node.
 {{- $lvm := false }}
 {{- range .Values.pools }}
   {{- if and .path (not $hostRoot) }}{{ $paths = append $paths (clean .path) | uniq | sortAlpha }}{{ end }}
+  {{- if and .backingFile (not $hostRoot) }}{{ $paths = append $paths (dir .backingFile) | uniq | sortAlpha }}{{ end }}
   {{- if eq .type "lvm" }}{{ $lvm = true }}{{ end }}
 {{- end -}}
 apiVersion: v1

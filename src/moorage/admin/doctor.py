@@ -51,7 +51,10 @@ async def run_checks(cluster: ClusterState) -> list[Check]:
         checks += [one for one in on_nodes if one.topic == topic] or [_ok(topic, passed)]
     checks += list(_pools(cluster)) or [_ok("pools", "Every pool is healthy.")]
     checks += list(_classes(cluster)) or [_ok("classes", "Every class names a pool that exists.")]
-    checks.append(await check_snapshots(cluster))
+    checks += [
+        await check_snapshots(cluster),
+        *(one for one in on_nodes if one.topic == "snapshots"),
+    ]
     checks += await _volumes(cluster) or [_ok("volumes", "The disks and the cluster agree.")]
     return checks
 

@@ -32,7 +32,10 @@ _GENERAL_PROGRAMS = (
 )
 # By kind of pool: what only some pools of that kind run, or lvm runs for them.
 _OCCASIONAL_PROGRAMS = {
-    "lvm": [Program("thin_check", "thin-provisioning-tools", "a thin pool", optional=True)],
+    "lvm": [
+        Program(name, "thin-provisioning-tools", "a thin pool", optional=True)
+        for name in ("thin_check", "thin_delta")
+    ],
     "directory": [Program("rm", "coreutils", "a directory pool on XFS")],
 }
 

@@ -52,7 +52,6 @@ class _Identity(msgspec.Struct, kw_only=True):
 class PoolDirectory(Backend):
     def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
         super().__init__(spec)
-        self.root = Path("/")  # where the node's root directory is
         self._location, self._kind, self._kubelet_dir = spec.path, spec.type, kubelet_dir
         self._found: Path | None = None
         self._reserve = spec.reserve
@@ -97,12 +96,9 @@ class PoolDirectory(Backend):
         marker = record.decode(_read(self._marker), _Marker, str(self._marker))
         if marker.type != self._kind:
             raise WrongState(f"{self._location} holds a {marker.type} pool. Set that type again.")
-        table = MountTable.read()
-        ours = table.place(self._path).filesystem
-        shared = ours in host_root.system_filesystems(table, self.root, self._kubelet_dir)
-        self._default_reserve = _RESERVE_BESIDE_KUBELET if shared else _RESERVE_ELSEWHERE
+        self._default_reserve = default_reserve(self._path, self.root, self._kubelet_dir)
         self._identify()
-        return f"filesystem {ours}"
+        return f"filesystem {MountTable.read().place(self._path).filesystem}"
 
     def _identify(self) -> None:
         """Read the pool's identity, or give it one. A full pool has none until it has room."""
@@ -190,13 +186,19 @@ class PoolDirectory(Backend):
         return Missing(f"The pool at {self._location} is gone. Check that its disk is mounted.")
 
 
+def default_reserve(path: Path, root: Path, kubelet_dir: Path) -> Reserve:
+    """The space to leave free on the filesystem that holds this path."""
+    table = MountTable.read()
+    shared = table.place(path).filesystem in host_root.system_filesystems(table, root, kubelet_dir)
+    return _RESERVE_BESIDE_KUBELET if shared else _RESERVE_ELSEWHERE
+
+
 def beneath(root: Path, kinds: tuple[PoolKind, ...]) -> tuple[PoolKind, ...]:
     """The same kinds, for a container that has the node's root directory mounted at `root`."""
 
     def make(kind: PoolKind, spec: PoolSpec, kubelet_dir: Path) -> Backend:
         backend = kind.make(spec, kubelet_dir)
-        if isinstance(backend, PoolDirectory):
-            backend.root = root
+        backend.root = root
         return backend
 
     return tuple(dataclasses.replace(kind, make=functools.partial(make, kind)) for kind in kinds)

@@ -87,6 +87,7 @@ def _describe_pool(pool: Pool) -> inventory.Pool:
         volumes=[_describe_volume(one, status) for one in status.volumes if not one.snapshot],
         snapshots=[_describe_volume(one, status) for one in status.volumes if one.snapshot],
         forget_token=status.forget_token,
+        copies_while_frozen=pool.backend.copies_while_frozen,
         former_names=pool.identity.former_names,
     )
 

@@ -185,8 +185,13 @@ class Lvm:
 
 
 def is_physical_volume(device: Device) -> bool:
+    return has_label(device.path)
+
+
+def has_label(path: Path) -> bool:
+    """Whether a device or a file begins as a physical volume does."""
     try:
-        head = direct_io.read(device.path, 0, 4096)
+        head = direct_io.read(path, 0, 4096)
     except OSError:
         return False
     return any(head.startswith(b"LABELONE", offset) for offset in range(0, 2048, 512))

@@ -38,8 +38,9 @@ def changed(lvm: Lvm, pool: str, base: str, later: str) -> Generator[Range, None
         raise Unavailable(f"The thin pool {lvm.path(pool)} is not active.")
     found = array("q")
     with _metadata_snapshot(lvm.mapped_name(pool)):
-        command = ("thin_delta", "--metadata-snap", "--snap1", first, "--snap2", second, metadata)
-        for one in extents.joined(_ranges(commands.lines(*command, timeout=SLOW_TIMEOUT_SECONDS))):
+        flags = ("--metadata-snap", "--snap1", first, "--snap2", second, metadata)
+        lines = commands.lines("thin_delta", *flags, timeout=SLOW_TIMEOUT_SECONDS)
+        for one in extents.joined(_ranges(lines)):
             found.extend(one)
     yield from zip(found[::2], found[1::2], strict=True)
 

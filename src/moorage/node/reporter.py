@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import msgspec
 
@@ -78,7 +78,17 @@ def describe(
         volumes=sum(len(pool.volumes) for pool in pools),
         pools=",".join(pool.name + ("" if pool.healthy else "(unhealthy)") for pool in pools),
     )
-    return NodeStorageStatus(pools, report.complaint, summary, findings)
+    return NodeStorageStatus(pools, report.complaint, summary, (*findings, *_advice(report)))
+
+
+def _advice(report: inventory_pb2.Report) -> Iterator[Finding]:
+    if report.pools and all(pool.copies_while_frozen for pool in report.pools):
+        yield Finding(
+            "snapshots",
+            "No pool has reflinks, so each snapshot is a full copy, with writers held.",
+            "If you take snapshots, add a thin lvm pool with a backingFile. It needs no disk.",
+            minor=True,
+        )
 
 
 def _held(pool: inventory_pb2.Pool) -> tuple[inventory_pb2.Volume, ...]:

@@ -90,9 +90,11 @@ class Backend(ABC):
     """
 
     poll_seconds = 1.0  # how often it is worth measuring while nothing happens
+    copies_while_frozen = False  # whether a snapshot holds writers for as long as a full copy takes
 
     def __init__(self, spec: PoolSpec) -> None:
         self.spec = spec
+        self.root = Path("/")  # where the node's root directory is
         self._identity = ""  # of the open storage; empty until it has been given one
 
     # The pool.

@@ -16,7 +16,7 @@ from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools import record
 from moorage.pools.backend import Backend, Freeze, PoolUsage
 from moorage.pools.record import STORED_NAME, Entry, Unreadable, Volume
-from moorage.pools.spec import DeviceGlobs, GroupName, SizedSpec
+from moorage.pools.spec import AbsolutePath, DeviceGlobs, GroupName, SizedSpec
 from moorage.util.errors import Conflict, Invalid, MoorageError, WrongState
 from moorage.util.quantity import KiB, MiB
 
@@ -28,6 +28,7 @@ _PREFIX = "moorage-"
 _RECORD_TAG = "moorage.record="
 # Deleting a volume first lengthens its record, so some room for metadata is never given away.
 _METADATA_RESERVE = 32 * KiB
+_MIN_BACKING_FILE_BYTES = 64 * MiB
 _RELEASE_SECONDS = 2
 _PARTIAL = "p"  # in lv_attr: a disk under it is missing
 
@@ -36,10 +37,26 @@ class LvmSpec(SizedSpec, frozen=True, kw_only=True):
     volume_group: GroupName
     devices: DeviceGlobs | None = None
     thin: bool = False
+    backing_file: AbsolutePath | None = None
 
     def __post_init__(self) -> None:
         if self.ratio > 1 and not self.thin:
             raise Invalid("overcommit: only thin volumes can be overcommitted. Add `thin: true`.")
+        if self.backing_file:
+            self._check_backing_file(self.backing_file)
+
+    def _check_backing_file(self, path: str) -> None:
+        if not self.thin:
+            raise Invalid("backingFile: only a thin pool can be on a file. Add `thin: true`.")
+        if self.devices:
+            raise Invalid("backingFile: a pool has either this or devices. Remove one.")
+        if (self.size or 0) < _MIN_BACKING_FILE_BYTES:
+            raise Invalid("size: a backingFile needs a size of 64Mi or more, like `size: 100Gi`.")
+        if path.startswith("/dev/") or Path(path).match("volumes/*.img"):
+            raise Invalid(
+                f"backingFile: {path} is where a device or a volume would be. "
+                "Name a new file, like /var/lib/moorage/thin.img."
+            )
 
     @property
     def location(self) -> str:

@@ -28,7 +28,7 @@ class VolumeGroup:
         self.filter = DeviceFilter()
         self.uuid = ""  # of the group that was opened
         self.reported = 0.0  # when the report was made
-        self._name, self._globs = name, globs
+        self._name, self.globs = name, globs
         self._lock: int | None = None
         self._report: GroupReport | None = None
 
@@ -67,9 +67,9 @@ class VolumeGroup:
 
     def fault(self) -> str:
         if missing := self.report().totals.vg_missing_pv_count:
-            hint = ", or doesn't match the pool's devices" if self._globs else ""
+            hint = ", or doesn't match the pool's devices" if self.globs else ""
             return f"{missing} of the disks of volume group {self._name} is missing{hint}."
-        return devices.absence(self._globs)
+        return devices.absence(self.globs)
 
     def after_forgetting(self) -> str:
         """The step that Moorage leaves to the admin, because no returning disk can undo it."""
@@ -82,18 +82,18 @@ class VolumeGroup:
         )
 
     def take_new_devices(self) -> bool:
-        matching = devices.matching(self._globs)
+        matching = devices.matching(self.globs)
         members = {*self.lvm.devices, *(device.disk for device in self.lvm.devices)}
         candidates = {
             device: path
             for device, path in matching.items()
             # A blank partition may hold a boot loader, so a glob's match isn't enough for one.
-            if device not in members and (not device.disk or path in self._globs)
+            if device not in members and (not device.disk or path in self.globs)
         }
         return self.filter.offer(candidates, self._take)
 
     def _find(self) -> GroupReport | None:
-        candidates = devices.matching(self._globs or _EVERYWHERE)
+        candidates = devices.matching(self.globs or _EVERYWHERE)
         self.lvm.devices = set(filter(lvm.is_physical_volume, candidates))
         report = self._ours(self.lvm.report())
         members = (Device.at(volume.pv_name) for volume in (report.pv if report else ()))
@@ -137,10 +137,10 @@ class VolumeGroup:
         return False
 
     def _absent(self) -> Missing:
-        if not self._globs:
+        if not self.globs:
             fix = "Make it, or give the pool devices to make it from."
-        elif any(map(glob.glob, self._globs)):
+        elif any(map(glob.glob, self.globs)):
             fix = " ".join(self.filter.notes[:4]) or "Check that its disks are present."
         else:
-            fix = f"No device matches {', '.join(self._globs)}."
+            fix = f"No device matches {', '.join(self.globs)}."
         return Missing(f"There is no volume group {self._name}. {fix}")

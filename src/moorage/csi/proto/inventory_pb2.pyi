@@ -56,7 +56,7 @@ class Report(_message.Message):
     def __init__(self, pools: _Optional[_Iterable[_Union[Pool, _Mapping]]] = ..., complaint: _Optional[str] = ...) -> None: ...
 
 class Pool(_message.Message):
-    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names")
+    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names", "copies_while_frozen")
     class Devices(_message.Message):
         __slots__ = ("sizes",)
         SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +76,7 @@ class Pool(_message.Message):
     SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     FORGET_TOKEN_FIELD_NUMBER: _ClassVar[int]
     FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
+    COPIES_WHILE_FROZEN_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: str
     healthy: bool
@@ -90,7 +91,8 @@ class Pool(_message.Message):
     snapshots: _containers.RepeatedCompositeFieldContainer[Volume]
     forget_token: str
     former_names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ...) -> None: ...
+    copies_while_frozen: bool
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., copies_while_frozen: _Optional[bool] = ...) -> None: ...
 
 class Volume(_message.Message):
     __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem")
