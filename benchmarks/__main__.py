@@ -18,6 +18,7 @@ NAMES = (
     "first_mount",
     "io_speed",
     "snapshot_time",
+    "snapshot_stall",
     "copy_speed",
 )
 KEPT = Path("build/figures")
