@@ -8,7 +8,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from moorage.backends.sharing import Sharing
+from moorage.backends.sharing import ImageFigures
 from moorage.host import extents, files
 from moorage.host.reflinks import Reflink
 from moorage.pools.record import Volume
@@ -116,7 +116,7 @@ def test_no_history_makes_the_count_too_high_however_old_its_figures_are(disk):
     for seed in range(6):
         (disk / str(seed)).mkdir()
         images, chance = Images(disk / str(seed)), random.Random(seed)
-        sharing = Sharing(images.path)
+        sharing = ImageFigures(images.path)
         for _ in range(60):
             live = [one for one in images.volumes if not one.snapshot] or [images.add()]
             match chance.choices(["write", "snapshot", "copy", "remove", "new"], [8, 5, 2, 4, 1]):
@@ -146,7 +146,7 @@ def test_the_count_is_exact_and_a_new_snapshot_has_only_its_neighbours_read(disk
     for day in range(2):
         scribble(images.path(restored), range(day, day + 30))
         images.add(restored, snapshot=True)
-    sharing = Sharing(lambda one: read.append(one) or images.path(one))
+    sharing = ImageFigures(lambda one: read.append(one) or images.path(one))
     sharing.count(images.volumes)
     assert images.counted(sharing) == images.real()
 

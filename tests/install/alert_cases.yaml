@@ -41,6 +41,28 @@ tests:
           - exp_labels: {severity: warning, node: a}
             exp_annotations: {summary: "The pools file on a is not in force. Run `moorage doctor`."}
 
+  - name: snapshots
+    interval: 1m
+    input_series:
+      - {series: 'moorage_pool_snapshot_space_bytes{node="a",pool="busy"}', values: 100x30}
+      - {series: 'moorage_pool_snapshot_space_used_bytes{node="a",pool="busy"}', values: 69x4 70x25}
+      - {series: 'moorage_pool_snapshot_space_bytes{node="a",pool="plain"}', values: 0x30}
+      - {series: 'moorage_pool_snapshot_space_used_bytes{node="a",pool="plain"}', values: 0x30}
+      - {series: 'moorage_snapshots_given_up_total{instance="a",pool="busy"}', values: 0x9 2x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: MoorageSnapshotSpaceFilling, exp_alerts: []}
+      - eval_time: 7m
+        alertname: MoorageSnapshotSpaceFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, pool: busy}
+            exp_annotations: {summary: Pool busy on a may soon give up its oldest snapshots.}
+      - {eval_time: 7m, alertname: MoorageSnapshotsGivenUp, exp_alerts: []}
+      - eval_time: 12m
+        alertname: MoorageSnapshotsGivenUp
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: busy}
+            exp_annotations: {summary: "Pool busy at a has given snapshots up. Run `moorage snapshots -A`."}
+
   - name: daemons
     interval: 1m
     input_series:

@@ -21,6 +21,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} on {{ $labels.node }} has less than 10% left to promise.
+      - alert: MoorageSnapshotSpaceFilling
+        expr: moorage_pool_snapshot_space_used_bytes / moorage_pool_snapshot_space_bytes >= 0.7
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} on {{ $labels.node }} may soon give up its oldest snapshots.
+      - alert: MoorageSnapshotsGivenUp
+        expr: increase(moorage_snapshots_given_up_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} at {{ $labels.instance }} has given snapshots up. Run `moorage snapshots -A`.
       - alert: MooragePoolsFileRejected
         expr: moorage_pools_file_ok == 0
         for: 5m

@@ -104,6 +104,14 @@ spec:
                         description: The names of the snapshots that freeBytes accounts for.
                         type: array
                         items: {type: string}
+                      snapshotSpaceBytes:
+                        description: What the pool's snapshotSpace sets aside.
+                        type: integer
+                        format: int64
+                      snapshotBytes:
+                        description: With a snapshotSpace, what each of the snapshots is charged.
+                        type: array
+                        items: {type: integer, format: int64}
                       withoutData:
                         description: Those of them whose records are there, and whose data is not.
                         type: array

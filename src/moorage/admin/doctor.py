@@ -173,6 +173,7 @@ def _without_data(cluster: ClusterState) -> list[StorageObject]:
         stored
         for stored in cluster.storage_objects()
         if not volume_locations.has_data(cluster, stored) and stored.uid not in moved
+        if names.GIVEN_UP not in stored.annotations
         if not (node := cluster.locate(stored).node) or cluster.nodes.named(node)
     ]
 

@@ -57,6 +57,7 @@ class SnapshotRow(Row, frozen=True, kw_only=True):
     node: str
     pool: str
     size_bytes: int
+    held_bytes: int  # what it is charged: its size, or in a snapshotSpace what it really holds
     status: str
     restores: list[str]  # the claims that were made from it, or are waiting to be
 
@@ -144,6 +145,7 @@ def snapshots(cluster: ClusterState, namespace: str, node: str) -> list[Snapshot
                 node=location.node,
                 pool=location.pool,
                 size_bytes=content.status.restore_size,
+                held_bytes=_held_bytes(content, location),
                 status=_snapshot_status(content) if snapshot else "Released",
                 restores=sorted(one.name for one in restores[owner]) if snapshot else [],
             )
@@ -169,7 +171,16 @@ def _source_snapshot(claim: Claim) -> list[Key]:
     return [claim.sibling(claim.source.name)] if claim.source and claim.source.is_snapshot else []
 
 
+def _held_bytes(content: Content, location: Location) -> int:
+    if (pool := location.report) and pool.snapshot_bytes:
+        held = dict(zip(pool.snapshots, pool.snapshot_bytes, strict=False))
+        return held.get(names.name_in(handle_of(content)), 0)
+    return 0 if content.given_up else content.status.restore_size
+
+
 def _snapshot_status(content: Content) -> str:
+    if content.given_up:
+        return "GivenUp"
     if content.status.ready_to_use:
         return "Ready"
     return "Failed" if content.status.error else "Pending"

@@ -17,6 +17,8 @@ NUDGE = "moorage.dev/nudge"
 FORGET_PREFIX = "forget.moorage.dev/"
 # On a NodeStorage that is too long to list every orphan: the NAMESPACE/CLAIM/NAME to start at.
 ORPHANS_FROM = "moorage.dev/orphans-from"
+# On a snapshot and its content: when its data was found to have been given up.
+GIVEN_UP = "moorage.dev/given-up"
 # Among a PV's volumeAttributes: the identity of the pool, or the disk, that holds its volume.
 STORAGE_ID = "storageId"
 

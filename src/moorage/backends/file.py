@@ -10,12 +10,13 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from pathlib import Path
 
 from moorage.backends.pool_directory import DirectorySpec, PoolDirectory
-from moorage.backends.sharing import Sharing
+from moorage.backends.sharing import ImageFigures
 from moorage.host import block, extents, files, loop, reflinks
 from moorage.host.direct_io import Watcher
 from moorage.host.extents import Range
-from moorage.pools.backend import Clone, Freeze, PoolUsage
+from moorage.pools.backend import Clone, Freeze, PoolUsage, SnapshotUsage
 from moorage.pools.record import Entry, Unreadable, Volume
+from moorage.pools.spec import Reserve, check_snapshot_space
 from moorage.util.errors import OutOfRange, WrongState
 from moorage.util.quantity import human_size
 
@@ -23,12 +24,23 @@ _SUFFIX = ".img"
 _RECOUNT_SECONDS = 30
 
 
+class FileSpec(DirectorySpec, frozen=True, kw_only=True):
+    snapshot_space: Reserve | None = None
+
+    def __post_init__(self) -> None:
+        check_snapshot_space(self.snapshot_space, self.size)
+
+    @property
+    def set_aside(self) -> Reserve | None:
+        return self.snapshot_space
+
+
 class FileBackend(PoolDirectory):
-    def __init__(self, spec: DirectorySpec, kubelet_dir: Path) -> None:
+    def __init__(self, spec: FileSpec, kubelet_dir: Path) -> None:
         super().__init__(spec, kubelet_dir)
         self._reflinks = False
         self._sparse = spec.ratio > 1
-        self._sharing = Sharing(self._image)
+        self._sharing = ImageFigures(self._image)
         self._unreadable: list[str] = []
         self._whole: set[Volume] = set()
         self._counted_at = -math.inf
@@ -72,6 +84,21 @@ class FileBackend(PoolDirectory):
         unfinished = (one for one in volumes if one.state == "creating" and not one.source)
         blocks += sum(map(self._allocated, unfinished))
         return self._usage(blocks + self._sharing.total(volumes, self._allocated))
+
+    def snapshot_usage(self, volumes: Sequence[Volume], *, recount: bool) -> SnapshotUsage | None:
+        if not self._reflinks:
+            return None
+        if recount:
+            self._sharing.count_newest(volumes)
+        # XFS sets blocks aside around each write to a shared one, and takes them back if it must.
+        sources, lent = {one.source for one in volumes if one.snapshot}, 0
+        for volume in (one for one in volumes if one.id in sources):
+            with contextlib.suppress(FileNotFoundError):
+                image = self._image(volume).lstat()
+                lent += max(0, image.st_blocks * 512 - image.st_size)
+        space, usage = os.statvfs(self._path), self._usage(0)
+        total = space.f_blocks * space.f_frsize - usage.reserve
+        return SnapshotUsage(self._sharing.held_by, total, usage.available + lent)
 
     def allocate(self, volume: Volume) -> None:
         image = self._save_new(volume, self._image(volume))

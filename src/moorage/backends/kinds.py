@@ -4,7 +4,7 @@ from pathlib import Path
 
 from moorage.backends.directory.backend import DirectoryBackend
 from moorage.backends.disk.backend import DiskBackend, DiskSpec
-from moorage.backends.file import FileBackend
+from moorage.backends.file import FileBackend, FileSpec
 from moorage.backends.lvm.backend import LvmSpec
 from moorage.backends.lvm.backing_file import BackingFileBackend
 from moorage.backends.lvm.thick import ThickBackend
@@ -20,7 +20,7 @@ def _lvm_backend(spec: LvmSpec, kubelet_dir: Path) -> Backend:
 
 
 KINDS = (
-    PoolKind("file", DirectorySpec, FileBackend, control_device=("/dev/loop-control", "loop")),
+    PoolKind("file", FileSpec, FileBackend, control_device=("/dev/loop-control", "loop")),
     PoolKind(
         "lvm",
         LvmSpec,

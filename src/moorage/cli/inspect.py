@@ -96,12 +96,12 @@ async def snapshots(
     def cells(row: listing.SnapshotRow) -> list[printing.Cell]:
         return [
             *(row.namespace, row.snapshot, row.source, row.node, row.pool),
-            *(human_size(row.size_bytes), row.status, row.restores),
+            *(human_size(row.size_bytes), human_size(row.held_bytes), row.status, row.restores),
         ]
 
     scope = await _scope(cluster, namespace, all_namespaces, node)
     rows = listing.snapshots(cluster, scope, node)
-    headings = "NAMESPACE SNAPSHOT SOURCE NODE POOL SIZE STATUS RESTORES"
+    headings = "NAMESPACE SNAPSHOT SOURCE NODE POOL SIZE HOLDS STATUS RESTORES"
     columns = Columns(headings, wrapped="RESTORES", optional="POOL RESTORES")
     printing.items(rows, output, columns, cells, _none_found("snapshots", scope, node))
 

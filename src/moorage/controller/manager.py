@@ -11,6 +11,7 @@ from moorage.controller.placement.reconciler import PlacementReconciler
 from moorage.controller.routing import Router
 from moorage.controller.snapshots.binder import Binder
 from moorage.controller.snapshots.content_routing import MoorageContentRouter
+from moorage.controller.snapshots.given_up import GivenUpReporter
 from moorage.controller.snapshots.group_binder import GroupBinder
 from moorage.controller.snapshots.group_routing import GroupRouter
 from moorage.kube.client import Kube
@@ -59,6 +60,7 @@ class Controller:
                 router.claim_queue,
                 router.volume_queue,
                 contents.queue,
+                GivenUpReporter(kube, events, caches).queue,
                 Guard(kube, CLONE_FINALIZER, claims, claims, cloned_from, _is_provisioning).queue,
                 node_gc.NodeCollector(kube, caches, capacities).queue,
             ]

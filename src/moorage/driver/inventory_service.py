@@ -70,7 +70,7 @@ class InventoryService:
 
 def _describe_pool(pool: Pool) -> inventory.Pool:
     status = pool.status
-    capacity = status.capacity
+    capacity, space = status.capacity, status.snapshot_space
     return inventory.Pool(
         name=pool.spec.name,
         type=pool.spec.type,
@@ -88,11 +88,14 @@ def _describe_pool(pool: Pool) -> inventory.Pool:
         snapshots=[_describe_volume(one, status) for one in status.volumes if one.snapshot],
         forget_token=status.forget_token,
         copies_while_frozen=pool.backend.copies_while_frozen,
+        snapshot_space_bytes=space.size if space else 0,
+        snapshot_space_used_bytes=_roughly(space.used) if space else 0,
         former_names=pool.identity.former_names,
     )
 
 
 def _describe_volume(volume: Volume, status: PoolStatus) -> inventory.Volume:
+    held = status.snapshot_space.held if status.snapshot_space else {}
     return inventory.Volume(
         id=volume.id,
         name=volume.name,
@@ -108,5 +111,12 @@ def _describe_volume(volume: Volume, status: PoolStatus) -> inventory.Volume:
         released=volume.released,
         storage_id=status.identities.get(volume.name),
         without_data=volume.name in status.without_data,
+        held_bytes=_roughly(held[volume.name]) if volume.name in held else volume.charge,
         problem=status.problems.get(volume.name),
     )
+
+
+def _roughly(size: int) -> int:
+    """The size to within 2%, so that a report isn't written again for every write to a volume."""
+    dropped = max(0, size.bit_length() - 7)
+    return size >> dropped << dropped

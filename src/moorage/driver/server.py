@@ -11,6 +11,7 @@ from moorage.driver.group_controller_service import GroupControllerService
 from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
 from moorage.driver.node_service import NodeService
+from moorage.volumes.give_up import SnapshotEvictor
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.remote_clone import RemoteCloner
 from moorage.volumes.unstage import Unmounts
@@ -26,6 +27,7 @@ async def serving_driver(
 ) -> AsyncIterator[None]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
     unmounts = Unmounts(volumes, kubelet_dir)
+    volumes.pools.after_upkeep.append(SnapshotEvictor(volumes).check)
     controller = ControllerService(volumes, node, remote)
     inventory = InventoryService(volumes, unmounts, controller)
     services = {

@@ -31,8 +31,19 @@ def snapshot_again(lvm: Lvm, pool: str, origin: str, snapshot: str) -> None:
     _send(lvm.mapped_name(pool), f"create_snap {snapshot} {origin}")
 
 
-def changed(lvm: Lvm, pool: str, base: str, later: str) -> Generator[Range, None, None]:
-    """The ranges in which two thin volumes differ, in whole chunks. Neither may be changing."""
+def share_used(lvm: Lvm, pool: str) -> float:
+    """The part of the pool's data that is allocated. A pool that has failed counts as full."""
+    status = commands.run(
+        "dmsetup", "status", "--noflush", _target(lvm.mapped_name(pool)), env=NO_UDEV
+    )
+    data = re.search(r" thin-pool \d+ \d+/\d+ (\d+)/(\d+) ", status)
+    return int(data[1]) / int(data[2]) if data else 1
+
+
+def changed(
+    lvm: Lvm, pool: str, base: str, later: str, *, only_base: bool = False
+) -> Generator[Range, None, None]:
+    """The chunks in which two thin volumes differ, or only those of them that `base` has."""
     first, second = device_id(lvm, base), device_id(lvm, later)
     if not (metadata := lvm.device(f"{pool}_tmeta")):
         raise Unavailable(f"The thin pool {lvm.path(pool)} is not active.")
@@ -40,7 +51,9 @@ def changed(lvm: Lvm, pool: str, base: str, later: str) -> Generator[Range, None
     with _metadata_snapshot(lvm.mapped_name(pool)):
         flags = ("--metadata-snap", "--snap1", first, "--snap2", second, metadata)
         lines = commands.lines("thin_delta", *flags, timeout=SLOW_TIMEOUT_SECONDS)
-        for one in extents.joined(_ranges(lines)):
+        for one in extents.joined(
+            _ranges(one for one in lines if not only_base or "<right_" not in one)
+        ):
             found.extend(one)
     yield from zip(found[::2], found[1::2], strict=True)
 
@@ -67,5 +80,9 @@ def _metadata_snapshot(pool: str) -> Iterator[None]:
 
 
 def _send(pool: str, message: str) -> None:
-    target = f"{pool}-tpool" if f"{pool}-tpool" in device_mapper.devices() else pool
-    commands.run("dmsetup", "message", target, "0", message, env=NO_UDEV)
+    commands.run("dmsetup", "message", _target(pool), "0", message, env=NO_UDEV)
+
+
+def _target(pool: str) -> str:
+    """The device that is the thin pool itself. lvm puts another on top once the pool is used."""
+    return f"{pool}-tpool" if f"{pool}-tpool" in device_mapper.devices() else pool

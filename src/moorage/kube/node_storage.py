@@ -55,6 +55,8 @@ class PoolReport(Part, frozen=True):
     retained: dict[str, str] = {}  # when each volume that has a Retain PV was made, by its name
     former_names: tuple[str, ...] = ()  # the other pools' names in its volumes' handles
     forget_token: str = ""
+    snapshot_space_bytes: int = 0
+    snapshot_bytes: tuple[int, ...] = ()  # with a snapshotSpace, what each of `snapshots` holds
     omitted: Omitted | None = None
 
     @property

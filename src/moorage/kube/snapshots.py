@@ -1,5 +1,6 @@
 """The snapshot.storage.k8s.io API, and the marks that its controller and sidecars agree on."""
 
+from moorage.api import names
 from moorage.kube.objects import Api, Body, Object, Part, Reference
 from moorage.kube.storage import SNAPSHOT_GROUP
 from moorage.kube.timestamps import timestamp
@@ -20,6 +21,10 @@ CONTENT_FINALIZER = f"{_PREFIX}volumesnapshotcontent-bound-protection"
 IN_GROUP_FINALIZER = f"{_PREFIX}volumesnapshot-in-group-protection"
 # On the content of a group's member, which is never taken or deleted by itself.
 GROUP_HANDLE = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle"
+GIVEN_UP_MESSAGE = (
+    "has no data any more: its pool gave it up, as a pool does when its snapshotSpace is full. "
+    "Delete it, and use a later one."
+)
 
 _VERSION = f"{SNAPSHOT_GROUP}/v1"
 
@@ -93,6 +98,10 @@ class Content(Object, frozen=True):
     def snapshot_name(self) -> str:
         """The name that an agent gives CreateSnapshot for this content."""
         return f"snapshot-{self.spec.volume_snapshot_ref.uid}"
+
+    @property
+    def given_up(self) -> bool:
+        return names.GIVEN_UP in self.annotations
 
     @property
     def in_group(self) -> bool:

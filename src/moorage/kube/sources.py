@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from moorage.api.parameters import REMAKE_CLAIM
-from moorage.kube.snapshots import ALLOW_MODE_CHANGE, Content, Snapshot
+from moorage.kube.snapshots import ALLOW_MODE_CHANGE, GIVEN_UP_MESSAGE, Content, Snapshot
 from moorage.kube.source_protection import CLONE_FINALIZER
 from moorage.kube.storage import Claim, PersistentVolume
 from moorage.util.errors import Invalid, WrongState
@@ -74,6 +74,8 @@ def of_restore(
     deleted = snapshot.metadata.deletion_timestamp
     if deleted and deleted < (claim.metadata.creation_timestamp or ""):
         raise WrongState(f"{what} is being deleted.")
+    if content and content.given_up and content.bound_to(snapshot):
+        raise Invalid(f"{what} {GIVEN_UP_MESSAGE}")
     if not snapshot.status.ready_to_use or content is None or not content.status.snapshot_handle:
         raise WrongState(f"{what} is not ready yet.")
     if not content.bound_to(snapshot):

@@ -15,6 +15,7 @@ from moorage.node import pool_metrics
 from moorage.node.capacity import CapacityPublisher
 from moorage.node.claim_lookup import ClaimLookup
 from moorage.node.context import Context, Profile
+from moorage.node.given_up import GivenUpMarker
 from moorage.node.group_snapshotter import GroupSnapshots
 from moorage.node.heartbeat import Heartbeat
 from moorage.node.inventory import Inventory
@@ -68,7 +69,7 @@ class Agent:
         handles += [
             content.status.snapshot_handle
             for content in self._contents
-            if content.spec.driver == names.DRIVER
+            if content.spec.driver == names.DRIVER and not content.given_up
             if not content.deleting or content.spec.deletion_policy == "Delete"
         ]
         return frozenset(filter(None, handles))
@@ -111,6 +112,7 @@ class Agent:
             Thawer(context, self._pods).queue,
             ownership.queue,
             Snapshotter(context, self._contents).queue,
+            GivenUpMarker(context, inventory, self._contents).queue,
             SnapshotCollector(context, inventory).queue,
             publisher.queue,
             resizer.queue,

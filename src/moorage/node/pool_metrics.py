@@ -14,6 +14,8 @@ _FIGURES: dict[Gauge, Callable[[inventory_pb2.Pool], int]] = {
     metrics.POOL_NEEDS_ATTENTION: lambda pool: bool(pool.message),
     metrics.POOL_VOLUMES: lambda pool: len(pool.volumes),
     metrics.POOL_SNAPSHOTS: lambda pool: len(pool.snapshots),
+    metrics.SNAPSHOT_SPACE: lambda pool: pool.snapshot_space_bytes,
+    metrics.SNAPSHOT_SPACE_USED: lambda pool: pool.snapshot_space_used_bytes,
 }
 
 

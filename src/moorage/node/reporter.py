@@ -69,6 +69,8 @@ def describe(
             retained={one.name: _created(one) for one in pool.volumes if one.id in retained},
             former_names=tuple(pool.former_names),
             forget_token=pool.forget_token,
+            snapshot_space_bytes=pool.snapshot_space_bytes,
+            snapshot_bytes=_snapshot_bytes(pool),
         )
         for pool in report.pools
     )
@@ -93,6 +95,11 @@ def _advice(report: inventory_pb2.Report) -> Iterator[Finding]:
 
 def _held(pool: inventory_pb2.Pool) -> tuple[inventory_pb2.Volume, ...]:
     return *pool.volumes, *pool.snapshots
+
+
+def _snapshot_bytes(pool: inventory_pb2.Pool) -> tuple[int, ...]:
+    snapshots = sorted(pool.snapshots, key=lambda snapshot: snapshot.name)
+    return tuple(one.held_bytes for one in snapshots) if pool.snapshot_space_bytes else ()
 
 
 def _created(volume: inventory_pb2.Volume) -> str:

@@ -62,6 +62,16 @@ class PoolUsage:
     after_forgetting: str = ""  # if the fault is a lost disk, the step that follows `forget-pool`
 
 
+class SnapshotUsage(NamedTuple):
+    """What a snapshotSpace needs to know of the pool's storage, in real bytes."""
+
+    held_by: Callable[
+        [Volume], int
+    ]  # a snapshot's blocks that its successor lacks, as last counted
+    total: int
+    available: int
+
+
 class VolumeUsage(NamedTuple):
     """The bytes and inodes in a volume. No `inode_limit` means that inodes aren't counted."""
 
@@ -121,6 +131,10 @@ class Backend(ABC):
     @abstractmethod
     def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
         """The names of those of these finished volumes whose data is no longer there."""
+
+    def snapshot_usage(self, volumes: Sequence[Volume], *, recount: bool) -> SnapshotUsage | None:
+        """None if snapshots share nothing. It must be quick, unless it is to recount the newest."""
+        return None
 
     def presence(self, prefixes: tuple[str, ...] = ()) -> Presence:
         """The storage that is there, given how all of the pool's handles begin. No IO."""

@@ -103,7 +103,7 @@ class PoolExecutor:
             self.tried.set()
             self._announce_change(announce)
             await asyncio.sleep(_COALESCE_SECONDS)
-            await wait_for_event(self._wake, self.pool.backend.poll_seconds)
+            await wait_for_event(self._wake, self.pool.poll_seconds)
 
     async def close(self) -> None:
         self.pool.fail(Unavailable("It is no longer in the pools file."))

@@ -35,7 +35,7 @@ class PoolManager:
         self.kinds = kinds
         self.changes = Broadcast()
         self.complaint = ""  # why the pools file on disk is not the one in force
-        self.after_upkeep: Callable[[PoolExecutor], None] = lambda executor: None
+        self.after_upkeep: list[Callable[[PoolExecutor], None]] = []
         registry = Registry(kubelet_dir / "plugins" / names.DRIVER / "pools.json")
         self._host, self._named = Host(node, kubelet_dir, kinds, registry), named
         self._executors: dict[PoolExecutor, asyncio.Task[None]] = {}
@@ -116,8 +116,12 @@ class PoolManager:
             others = (pool for pool in self.pools if pool is not executor.pool)
             return handles - {volume.id for pool in others for volume in pool.volumes()}
 
+        def after_upkeep() -> None:
+            for listener in self.after_upkeep:
+                listener(executor)
+
         async def serve() -> None:
-            await executor.run(self.changes.notify, lambda: self.after_upkeep(executor))
+            await executor.run(self.changes.notify, after_upkeep)
             del self._executors[executor]
             self.changes.notify()
             await executor.close()

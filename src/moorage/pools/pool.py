@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,20 +12,22 @@ from msgspec.structs import replace
 
 from moorage.api.capacity import MAX_VOLUMES_PER_POOL, PoolCapacity
 from moorage.host.freeze import Frozen, StillFrozen
-from moorage.pools import fsfreeze
+from moorage.pools import fsfreeze, snapshot_space
 from moorage.pools.accounting import Account, free_bytes, shortfall
 from moorage.pools.backend import Backend, Missing, PoolKind, PoolUsage
 from moorage.pools.identity import NamedHandles, PoolIdentity
 from moorage.pools.record import Entry, Handle, Unreadable, Volume
 from moorage.pools.registry import Registry
+from moorage.pools.snapshot_space import SnapshotSpace
 from moorage.pools.spec import PoolSpec
 from moorage.pools.status import Health, PoolStatus
 from moorage.util.errors import MoorageError, NotFound, Unavailable, WrongState
-from moorage.util.quantity import human_size
+from moorage.util.quantity import GiB, human_size
 
 log = logging.getLogger(__name__)
 
 _MAX_NOTES = 6
+_FASTEST_WRITES = 8 * GiB  # in a second
 
 
 @dataclass
@@ -72,6 +74,8 @@ class Pool:
         self._budget = Budget()
         self._entries: dict[str, Entry] = {}
         self._without_data: frozenset[str] = frozenset()
+        self._watch = snapshot_space.Watch()
+        self._growth: Mapping[str, int] = {}
         self._status_lock = threading.Lock()
 
     @property
@@ -238,8 +242,31 @@ class Pool:
                     self.identity.confirm(self.backend, list(self._entries.values()))
                 if not self.retired:  # or it would take new disks
                     self._recover(self.backend.maintain(self.volumes()))
+                self._watch_snapshot_space()
                 self._refresh_status()
         return self.status
+
+    @property
+    def poll_seconds(self) -> float:
+        """The time until its next upkeep: less where the quickest of disks could soon fill it."""
+        space, usual = self.status.snapshot_space, self.backend.poll_seconds
+        return min(usual, 1, space.available / _FASTEST_WRITES) if space and space.held else usual
+
+    def _watch_snapshot_space(self) -> None:
+        volumes, self._growth = self.volumes(), {}
+        if (before := self._snapshot_space(volumes)) and self._watch.is_due(before):
+            after = self._snapshot_space(volumes, recount=True)
+            self._growth = self._watch.growth(before, after or before)
+
+    def _snapshot_space(
+        self, volumes: Sequence[Volume], *, recount: bool = False
+    ) -> SnapshotSpace | None:
+        set_aside = self.spec.set_aside
+        if not set_aside or not (usage := self.backend.snapshot_usage(volumes, recount=recount)):
+            return None
+        held = {one.name: usage.held_by(one) for one in snapshot_space.counted_against(volumes)}
+        size = set_aside.of(min(usage.total, self.spec.cap or usage.total))
+        return SnapshotSpace(size, held, self._growth, usage.available)
 
     def _recover(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -274,7 +301,8 @@ class Pool:
         volumes = tuple(entry for entry in entries if isinstance(entry, Volume))
         others = [pool._account_for_others() for pool in self._budget.pools if pool is not self]
         usage = self.backend.measure(volumes)
-        account = self._account(entries, usage.allocated)
+        space = self._snapshot_space(volumes)
+        account = self._account(entries, usage.allocated, space)
         loss = self.identity.loss(self.backend)
         healthy = not usage.fault and not loss.fatal
         takes_more = healthy and not self.retired
@@ -290,6 +318,7 @@ class Pool:
         notes = [
             loss.message,
             *self._notes(usage, shortfall(account, others, usage.available + leaving)),
+            *self._space_notes(space),
             *absences.values(),
             *list(self.delete_errors.values()),
             *(entry.reason for entry in entries if isinstance(entry, Unreadable)),
@@ -307,6 +336,7 @@ class Pool:
                 block_devices=usage.block_devices,
                 devices=() if usage.devices and not free else usage.devices,
             ),
+            snapshot_space=space,
             sector_sizes=usage.sector_sizes,
             volumes=volumes,
             identities={volume.name: self.backend.identity_of(volume) for volume in ready},
@@ -327,8 +357,19 @@ class Pool:
             yield f"Its storage lacks {human_size(lacking)} of what is promised."
         yield from usage.warnings
 
-    def _account(self, entries: list[Entry], allocated: int) -> Account:
+    def _space_notes(self, space: SnapshotSpace | None) -> Iterator[str]:
+        if space:
+            yield space.warning()
+        elif self.spec.set_aside:
+            yield "Its filesystem has no reflinks, so snapshots are charged in full."
+
+    def _account(
+        self, entries: list[Entry], allocated: int, space: SnapshotSpace | None
+    ) -> Account:
         promised = sum(entry.charge for entry in entries)
+        if space:  # which is set aside in real bytes, whatever the pool's overcommit
+            promised += int(max(space.size, space.used) * self.spec.ratio)
+            promised -= sum(one.charge for one in entries if _is_paid_from(space, one))
         return Account(promised, allocated, self.spec.cap, self.spec.ratio)
 
     def _account_for_others(self) -> Account:
@@ -338,4 +379,9 @@ class Pool:
             allocated = self.backend.measure(self.volumes()).allocated
         except (MoorageError, OSError):
             allocated = 0
-        return self._account(entries, allocated)
+        return self._account(entries, allocated, self.status.snapshot_space)
+
+
+def _is_paid_from(space: SnapshotSpace, entry: Entry) -> bool:
+    unfinished = isinstance(entry, Volume) and entry.in_snapshot_space and entry.state != "ready"
+    return unfinished or entry.name in space.held

@@ -120,6 +120,8 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     delivered: bool = False
     snapshot: bool = False
     group: Group | None = None
+    in_snapshot_space: bool = False  # a snapshot that is charged what it holds, and may be given up
+    rollbacks: _Count = 0  # that the volume has had; in a snapshot, that its volume had
     source: str | None = None  # the ID of what it was copied from, which may be gone
     growing_to: _Bytes | None = None  # a size that is charged for, but may not be reached yet
     outgrown: bool = False  # its filesystem may not fill it

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from moorage.api.capacity import PoolCapacity
 from moorage.api.parameters import DEFAULT_ROOT_MODE, MIN_GROWN_BYTES, REMAKE_CLAIM, SectorSize
 from moorage.pools.record import ClaimName, Group, Handle, Owner, Volume
+from moorage.pools.snapshot_space import STOP_SHARE
 from moorage.pools.status import PoolStatus
 from moorage.util.errors import Conflict, Invalid, NoRoom, OutOfRange
 from moorage.util.quantity import human_size, round_up
@@ -78,6 +79,7 @@ def new_record(
         source=origin.id if origin else None,
         owner=request.owner,
         group=request.group,
+        in_snapshot_space=request.snapshot and not request.owner and bool(status.snapshot_space),
         delivered=request.snapshot and not request.owner,
     )
 
@@ -95,7 +97,15 @@ def require_sectors(
 
 
 def require_room(volume: Volume, pool: str, status: PoolStatus) -> None:
-    if volume.size > status.capacity.largest:
+    if (space := status.snapshot_space) and volume.in_snapshot_space:
+        if space.reaches(STOP_SHARE):
+            raise NoRoom(
+                f"The snapshotSpace of pool {pool} {space.describe()}, and takes no new snapshots "
+                f"from {STOP_SHARE:.0%}. Delete snapshots, or raise snapshotSpace."
+            )
+        if status.capacity.slots <= 0 or not status.healthy:
+            raise NoRoom(f"The snapshot can't be taken, because {status.shortage(pool)}")
+    elif volume.size > status.capacity.largest:
         size = human_size(volume.size)
         raise NoRoom(f"The {volume.noun} needs {size}, and {status.shortage(pool)}")
 
@@ -105,6 +115,8 @@ def inherit(volume: Volume, origin: Volume) -> Volume:
     # Raw bytes may be anything, so they are never formatted over.
     contents = origin.contents if origin.filesystem else "formatted"
     outgrown = origin.outgrown or volume.size > origin.size or not origin.filesystem
+    rollbacks = origin.rollbacks if volume.snapshot else 0
+    volume = replace(volume, rollbacks=rollbacks)
     return replace(volume, contents=contents, outgrown=outgrown, created=time.time_ns())
 
 

@@ -101,7 +101,7 @@ class DeviceGlobs(tuple[str, ...], Setting):
 
 
 class Reserve(Setting):
-    """Space to leave free on a filesystem: a size, or a share of it."""
+    """Space that is set aside: a size, or a share of the whole."""
 
     def __init__(self, size: int = 0, percent: int = 0) -> None:
         self.size, self.percent = size, percent
@@ -156,6 +156,11 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         """The bytes that may be promised for each real one."""
         return Fraction(1)
 
+    @property
+    def set_aside(self) -> Reserve | None:
+        """Its snapshotSpace."""
+        return None
+
     def selects(self, node_labels: Mapping[str, str]) -> bool:
         return self.node_selector.items() <= node_labels.items()
 
@@ -173,6 +178,13 @@ class SizedSpec(PoolSpec, frozen=True, kw_only=True):
     @property
     def ratio(self) -> Fraction:
         return Fraction(str(self.overcommit or 1))
+
+
+def check_snapshot_space(space: Reserve | None, cap: int | None) -> None:
+    if space and not (space.percent or space.size >= MiB):
+        raise Invalid("snapshotSpace: give a share like 20%, or a size with a unit, like 50Gi.")
+    if space and cap and space.size >= cap:
+        raise Invalid("snapshotSpace: it is a part of the pool's size, so it must be smaller.")
 
 
 def _parse_size(text: str) -> int:

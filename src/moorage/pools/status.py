@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from moorage.api.capacity import PoolCapacity
 from moorage.pools.record import Volume
+from moorage.pools.snapshot_space import SnapshotSpace
 from moorage.util.quantity import human_size
 
 
@@ -26,6 +27,7 @@ class PoolStatus:
     reserve: int = 0
     capacity: PoolCapacity = field(default_factory=PoolCapacity)
     sector_sizes: frozenset[int] = frozenset()  # of its disks, where volumes can have no other
+    snapshot_space: SnapshotSpace | None = None
     volumes: tuple[Volume, ...] = ()
     identities: Mapping[str, str] = field(default_factory=dict)  # of their storage, by their names
     without_data: frozenset[str] = frozenset()  # their names

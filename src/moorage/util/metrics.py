@@ -11,6 +11,9 @@ POOL_HEALTHY = Gauge("moorage_pool_healthy", "1 if the pool's storage can be use
 POOL_NEEDS_ATTENTION = Gauge("moorage_pool_needs_attention", "1 if the pool has a message.", _POOL)
 POOL_VOLUMES = Gauge("moorage_pool_volumes", "Volumes in the pool.", _POOL)
 POOL_SNAPSHOTS = Gauge("moorage_pool_snapshots", "Snapshots in the pool.", _POOL)
+SNAPSHOT_SPACE = Gauge("moorage_pool_snapshot_space_bytes", "Set aside for snapshots.", _POOL)
+SNAPSHOT_SPACE_USED = Gauge("moorage_pool_snapshot_space_used_bytes", "What they hold.", _POOL)
+SNAPSHOTS_GIVEN_UP = Counter("moorage_snapshots_given_up", "Deleted for lack of space.", ["pool"])
 POOLS_FILE_OK = Gauge("moorage_pools_file_ok", "1 if the file on disk is in force.", ["node"])
 CSI_SERVED = Histogram(
     "moorage_csi_operations_seconds",

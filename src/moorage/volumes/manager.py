@@ -24,7 +24,7 @@ class VolumeManager:
         self.locks = Locks()
         self.operations = Operations()
         self.remover = Remover(self.locks)
-        pools.after_upkeep = self.remover.start
+        pools.after_upkeep.append(self.remover.start)
 
     async def change(self, handle: Handle, work: Callable[[Pool], _Result]) -> _Result:
         """Run quick work on the volume's pool, with the volume's lock held."""

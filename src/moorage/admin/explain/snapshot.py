@@ -9,7 +9,7 @@ from moorage.admin.explain.explanation import RUN_DOCTOR, Explanation, Facts, ev
 from moorage.api import names
 from moorage.controller.snapshots.binder import content_name
 from moorage.kube.objects import Key
-from moorage.kube.snapshots import Content, Snapshot
+from moorage.kube.snapshots import GIVEN_UP_MESSAGE, Content, Snapshot
 from moorage.kube.source_protection import restored_from
 from moorage.util.quantity import human_size
 from moorage.util.text import first_few
@@ -37,6 +37,8 @@ async def _explain(facts: Facts, snapshot: Snapshot) -> Explanation:
         return await _deleting(facts, snapshot, content)
     if content is None or not content.bound_to(snapshot):
         return _without_source(cluster, snapshot, content) or await _unbound(cluster, snapshot)
+    if content.given_up:
+        return Explanation(f"It {GIVEN_UP_MESSAGE}")
     node, pool, report = cluster.locate(content)
     if content.status.error and not node:
         fix = "If the handle is wrong, make the snapshot and its content again."

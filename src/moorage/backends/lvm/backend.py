@@ -16,7 +16,14 @@ from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools import record
 from moorage.pools.backend import Backend, Freeze, PoolUsage
 from moorage.pools.record import STORED_NAME, Entry, Unreadable, Volume
-from moorage.pools.spec import AbsolutePath, DeviceGlobs, GroupName, SizedSpec
+from moorage.pools.spec import (
+    AbsolutePath,
+    DeviceGlobs,
+    GroupName,
+    Reserve,
+    SizedSpec,
+    check_snapshot_space,
+)
 from moorage.util.errors import Conflict, Invalid, MoorageError, WrongState
 from moorage.util.quantity import KiB, MiB
 
@@ -38,10 +45,14 @@ class LvmSpec(SizedSpec, frozen=True, kw_only=True):
     devices: DeviceGlobs | None = None
     thin: bool = False
     backing_file: AbsolutePath | None = None
+    snapshot_space: Reserve | None = None
 
     def __post_init__(self) -> None:
         if self.ratio > 1 and not self.thin:
             raise Invalid("overcommit: only thin volumes can be overcommitted. Add `thin: true`.")
+        if self.snapshot_space and not self.thin:
+            raise Invalid("snapshotSpace: only thin snapshots share space. Add `thin: true`.")
+        check_snapshot_space(self.snapshot_space, self.size)
         if self.backing_file:
             self._check_backing_file(self.backing_file)
 
@@ -61,6 +72,10 @@ class LvmSpec(SizedSpec, frozen=True, kw_only=True):
     @property
     def location(self) -> str:
         return f"volume group {self.volume_group}"
+
+    @property
+    def set_aside(self) -> Reserve | None:
+        return self.snapshot_space
 
     @property
     def layout(self) -> str:

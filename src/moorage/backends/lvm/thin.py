@@ -5,13 +5,14 @@ import math
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
-from moorage.backends.lvm.backend import LvmBackend, lv_name
+from moorage.backends.lvm.backend import LvmBackend, LvmSpec, lv_name
+from moorage.backends.lvm.thin_sharing import ThinFigures
 from moorage.host import thin_metadata
 from moorage.host.commands import CommandFailed
 from moorage.host.direct_io import Watcher
 from moorage.host.extents import Range
 from moorage.host.lvm import GroupReport, LogicalVolume
-from moorage.pools.backend import Clone, Freeze, Missing, PoolUsage
+from moorage.pools.backend import Clone, Freeze, Missing, PoolUsage, SnapshotUsage
 from moorage.pools.record import Entry, Volume
 from moorage.util.errors import Unavailable, WrongState
 from moorage.util.quantity import GiB, MiB, round_up
@@ -25,6 +26,10 @@ _STOP_PERCENT = {"data": 90, "metadata": 75}
 
 
 class ThinBackend(LvmBackend):
+    def __init__(self, spec: LvmSpec) -> None:
+        super().__init__(spec)
+        self._figures = ThinFigures(self._lvm, _THIN_POOL)
+
     def open(self, *, may_create: bool) -> str:
         name = super().open(may_create=may_create)
         if may_create and not self._group.report().volume(_THIN_POOL):
@@ -42,12 +47,24 @@ class ThinBackend(LvmBackend):
         super().maintain(volumes)
         if not self._group.report().totals.vg_missing_pv_count:
             self._extend_thin_pool()
+            if self.spec.snapshot_space and self._is_active():
+                self._figures.count(volumes)
         return []
 
     def measure(self, volumes: Sequence[Volume]) -> PoolUsage:
         group = self._group.report()
         usage = assess(self._thin_pool(group), overcommitted=self.spec.ratio > 1)
         return self._with_group(usage, group)
+
+    def snapshot_usage(self, volumes: Sequence[Volume], *, recount: bool) -> SnapshotUsage:
+        size = self._thin_pool(self._group.report()).lv_size
+        if not self._is_active():
+            return SnapshotUsage(self._figures.held_by, size, 0)
+        if recount:
+            self._figures.count_newest(volumes)
+        # From the kernel, since lvm's report may be some seconds old.
+        free = size * (1 - thin_metadata.share_used(self._lvm, _THIN_POOL))
+        return SnapshotUsage(self._figures.held_by, size, int(free))
 
     def allocate(self, volume: Volume) -> None:
         self._create(volume, f"--virtualsize={volume.size}b", "--thin", self._lvm.path(_THIN_POOL))
@@ -88,10 +105,13 @@ class ThinBackend(LvmBackend):
             self._extend(volume, size)
 
     def attach(self, volume: Volume) -> Path:
-        if not self._lvm.device(f"{_THIN_POOL}_tdata"):  # an admin has deactivated it
+        if not self._is_active():  # an admin has deactivated it
             self._group.forget_report()
             self._activate_thin_pool()
         return super().attach(volume)
+
+    def _is_active(self) -> bool:
+        return bool(self._lvm.device(f"{_THIN_POOL}_tdata"))
 
     def _activate_thin_pool(self) -> None:
         """lvm first runs thin_check, which reads all of the metadata: up to 15Gi."""

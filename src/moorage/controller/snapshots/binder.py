@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from moorage.api import names
 from moorage.controller.snapshots.content_routing import ContentRouter
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
@@ -66,7 +67,9 @@ def choose_class(
 def _taken_from(snapshot: Snapshot) -> list[Key]:
     """The claim that the snapshot still needs."""
     name = snapshot.spec.source.persistent_volume_claim_name
-    unfinished = name and not snapshot.status.ready_to_use
+    unfinished = name and not (
+        snapshot.status.ready_to_use or names.GIVEN_UP in snapshot.annotations
+    )
     return [Key(snapshot.metadata.namespace, name)] if unfinished else []
 
 
@@ -236,7 +239,10 @@ class Binder:
             error=None if status.ready_to_use else status.error,
             volume_group_snapshot_name=group.name if (group := group_of(snapshot)) else "",
         )
-        if wanted.error and wanted.error != snapshot.status.error:
+        if when := content.annotations.get(names.GIVEN_UP):
+            error = Failure(f"The snapshot {snapshots.GIVEN_UP_MESSAGE}", when)
+            wanted = msgspec.structs.replace(wanted, ready_to_use=False, error=error)
+        elif wanted.error and wanted.error != snapshot.status.error:
             self._events.warning(snapshot, "SnapshotCreationFailed", wanted.error.message)
         await self._write_status(snapshot, wanted)
         if wanted.ready_to_use and not snapshot.status.ready_to_use:

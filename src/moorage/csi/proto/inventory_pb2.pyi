@@ -56,7 +56,7 @@ class Report(_message.Message):
     def __init__(self, pools: _Optional[_Iterable[_Union[Pool, _Mapping]]] = ..., complaint: _Optional[str] = ...) -> None: ...
 
 class Pool(_message.Message):
-    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names", "copies_while_frozen")
+    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names", "copies_while_frozen", "snapshot_space_bytes", "snapshot_space_used_bytes")
     class Devices(_message.Message):
         __slots__ = ("sizes",)
         SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +77,8 @@ class Pool(_message.Message):
     FORGET_TOKEN_FIELD_NUMBER: _ClassVar[int]
     FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
     COPIES_WHILE_FROZEN_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_SPACE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_SPACE_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: str
     healthy: bool
@@ -92,10 +94,12 @@ class Pool(_message.Message):
     forget_token: str
     former_names: _containers.RepeatedScalarFieldContainer[str]
     copies_while_frozen: bool
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., copies_while_frozen: _Optional[bool] = ...) -> None: ...
+    snapshot_space_bytes: int
+    snapshot_space_used_bytes: int
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., copies_while_frozen: _Optional[bool] = ..., snapshot_space_bytes: _Optional[int] = ..., snapshot_space_used_bytes: _Optional[int] = ...) -> None: ...
 
 class Volume(_message.Message):
-    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem")
+    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem", "held_bytes")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -111,6 +115,7 @@ class Volume(_message.Message):
     STORAGE_ID_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_DATA_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    HELD_BYTES_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     size_bytes: int
@@ -126,4 +131,5 @@ class Volume(_message.Message):
     storage_id: str
     without_data: bool
     problem: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ..., released: _Optional[bool] = ..., storage_id: _Optional[str] = ..., without_data: _Optional[bool] = ..., problem: _Optional[str] = ...) -> None: ...
+    held_bytes: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ..., released: _Optional[bool] = ..., storage_id: _Optional[str] = ..., without_data: _Optional[bool] = ..., problem: _Optional[str] = ..., held_bytes: _Optional[int] = ...) -> None: ...
