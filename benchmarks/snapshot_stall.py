@@ -17,7 +17,7 @@ from tests.support.driver import Driver, Volume, file_pool
 from tests.support.waiting import until
 
 BLOCK, ROUNDS, WRITES_A_SECOND = 4 * KiB, 7, 1000
-SNAPSHOTS, IDLE_SECONDS = 200, 60
+SNAPSHOTS, IDLE_SECONDS, WRITER_ROUNDS = 200, 60, 10
 
 
 def fragment(volume: Volume, image: Path, wanted: int) -> Path:
@@ -108,8 +108,40 @@ def many_snapshots(driver: Driver, pool: Path) -> list[Figure]:
     ]
 
 
+def heavy_writer(home: Path) -> Figure:
+    """Overwrites a snapshotted volume at full speed, in a pool that is promised and written."""
+    pool = disks.make_filesystem(home / "tight", 3 * GiB)
+    spec = file_pool(pool, reserve="16Mi", snapshotSpace="512Mi")
+    with Driver(home, [spec]).running() as driver, mmap.mmap(-1, 4 * MiB) as buffer:
+
+        def overwrite(volume: Volume) -> float:
+            with files.opened(volume.stage().publish(), os.O_WRONLY | os.O_DIRECT) as fd:
+                started = time.perf_counter()
+                for offset in range(0, volume.size, len(buffer)):
+                    os.pwrite(fd, buffer, offset)
+                os.fsync(fd)
+                return volume.size / (time.perf_counter() - started)
+
+        busy = driver.create(2 * GiB, "block")
+        overwrite(busy)
+        overwrite(driver.create(driver.free() // len(buffer) * len(buffer), "block"))
+        errors, speeds = 0, []
+        for _ in range(WRITER_ROUNDS):
+            busy.snapshot()
+            try:
+                speeds.append(overwrite(busy) / MiB)
+            except OSError:
+                errors += 1
+            until(lambda: not driver.snapshot_ids())
+            driver.wait_until_wiped()
+        print(f"  It wrote {min(speeds):.0f} to {max(speeds):.0f} MiB a second.", flush=True)
+    return Figure(f"Rounds with a failed write in a full snapshotSpace, of {WRITER_ROUNDS}", errors)
+
+
 def run() -> list[Figure]:
+    with disks.scratch_directory() as home:
+        writer = heavy_writer(home)
     with disks.scratch_directory() as home:
         pool = disks.make_filesystem(home / "disk", 72 * GiB)
         with Driver(home, [file_pool(pool)]).running() as driver:
-            return [stall(driver, pool), *many_snapshots(driver, pool)]
+            return [stall(driver, pool), *many_snapshots(driver, pool), writer]

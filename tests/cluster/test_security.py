@@ -195,3 +195,11 @@ def test_copying_another_claims_marks_gives_a_tenant_nothing(cluster, tenant):
     tenant.patch("pvc", "copy", metadata={"annotations": {SELECTED_NODE: "node-1"}})
     own = cluster.bound("copy")
     assert own["spec"]["csi"]["volumeHandle"] != volume["spec"]["csi"]["volumeHandle"]
+
+
+def test_the_controller_cannot_order_a_rollback(cluster):
+    cluster.claim("data", node="node-1")
+    volume, controller = name_of(cluster.bound("data")), acting_as(cluster, "moorage-controller")
+    controller.patch("pv", volume, metadata={"annotations": {"any": "other"}})
+    with refused("may not order a rollback"):
+        controller.patch("pv", volume, metadata={"annotations": {"moorage.dev/rollback": "{}"}})

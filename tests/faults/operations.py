@@ -1,11 +1,15 @@
 """What is struck. `run` makes the CSI calls, and is repeated until they succeed."""
 
+import contextlib
 import os
 import uuid
+
+import grpc
 
 from moorage.host.filesystems import FILESYSTEMS
 from tests.faults.rig import SIZE
 from tests.support import disks
+from tests.support.rollbacks import RollbackOrder
 
 
 class Operation:
@@ -25,6 +29,9 @@ class Operation:
     def prepare(self):
         self.claim = str(uuid.uuid4())
         self.subject = f"pvc-{self.claim}"
+
+    def check_unfinished(self):
+        pass
 
     def check(self):
         pass
@@ -261,6 +268,56 @@ class GroupSnapshot(_OnUsedVolume):
         self.volume.delete()
 
 
+class Rollback(Operation):
+    """Of two volumes, which kubelet has left staged. Whatever can be mounted is of one state."""
+
+    @staticmethod
+    def applies(kind):
+        return kind.snapshots
+
+    @property
+    def subjects(self):
+        kept = {f"snapshot-rollback-{self.order.id}-{index}" for index in range(2)}
+        return kept | {name for one in self.volumes for name in (one.name, f"of-{one.name}")}
+
+    def prepare(self):
+        self.volumes = [self.driver.create(SIZE).stage() for _ in range(2)]
+        self.old = self._write_notes()
+        self.snapshots = [one.snapshot(f"of-{one.name}") for one in self.volumes]
+        self.new = self._write_notes()
+        self.order = RollbackOrder(self.driver, *zip(self.volumes, self.snapshots, strict=True))
+
+    def _write_notes(self):
+        for volume in self.volumes:
+            self.rig.write_note(volume)
+        return [volume.note for volume in self.volumes]
+
+    def run(self):
+        self.kept = self.order.send().kept
+
+    def check_unfinished(self):
+        found = set()
+        for volume, old, new in zip(self.volumes, self.old, self.new, strict=True):
+            with contextlib.suppress(grpc.RpcError):
+                note = (volume.stage().publish() / "note").read_bytes()
+                found.add({old: "old", new: "new"}[note])
+                volume.unpublish()
+        assert len(found) <= 1
+
+    def check(self):
+        for volume, old, new in zip(self.volumes, self.old, self.new, strict=True):
+            self.check_note(volume, old)
+            restored = self.driver.create(SIZE, source=self.driver.snapshot(self.kept[volume.id]))
+            self.check_note(restored, new)
+            restored.delete()
+
+    def undo(self):
+        for snapshot_id in (*self.kept.values(), *(one.snapshot_id for one in self.snapshots)):
+            self.driver.call("DeleteMember", volume_id=snapshot_id)
+        for volume in self.volumes:
+            volume.delete()
+
+
 class Restore(Operation):
     """From a snapshot. Where the pool has none, it clones a volume that is not in use."""
 
@@ -298,5 +355,5 @@ class Copy(Restore):
 
 ALL = (
     *(Create, Stage, Publish, Unmount, Snapshot, Restore, Copy),
-    *(Resize, StageGrown, Delete, ResizeXfs, GroupSnapshot),
+    *(Resize, StageGrown, Delete, ResizeXfs, GroupSnapshot, Rollback),
 )

@@ -63,6 +63,7 @@ class Rig:
             self.driver.restart()
         self._check(others, operation.subjects)
         if not acknowledged:
+            operation.check_unfinished()
             until(lambda: _succeeds(operation.run), what="the repeated operation")
         operation.check()
         operation.undo()

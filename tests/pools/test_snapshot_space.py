@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.pools.record import Volume
+from moorage.pools.snapshot_meter import Watch
 from moorage.pools.snapshot_space import SnapshotSpace, counted_against, to_give_up
 
 
@@ -47,6 +48,17 @@ def test_a_writer_that_would_soon_fill_the_storage_loses_its_own_snapshots_early
     histories = {"busy": [5, 5], "quiet": [30]}
     assert given_up(growth={"busy1": 60}, available=70, **histories) == []
     assert given_up(growth={"busy1": 60}, available=40, **histories) == ["busy0", "busy1"]
+
+
+def test_a_recount_is_due_once_the_writes_could_have_crossed_a_threshold():
+    watch, space = Watch(), SnapshotSpace(1000, {"snapshot": 600}, available=10**9)
+    assert watch.is_due(space, {"volume": 5000})  # its writes so far are unknown
+    assert watch.growth(SnapshotSpace(1000, {}), space) == {"snapshot": 0}
+    assert not watch.is_due(space, {"volume": 5099})
+    assert watch.is_due(space, {"volume": 5100})
+    watch.growth(space, space)
+    assert not watch.is_due(space, {"volume": 5100})
+    assert watch.is_due(space, {"volume": 1})  # it was attached again
 
 
 @given(st.lists(st.lists(st.none() | st.integers(0, 60), max_size=5), max_size=4))

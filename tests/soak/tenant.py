@@ -74,11 +74,20 @@ class Tenant:
         """Returns the number of records that it checked."""
         runs = self.runs
         for run in runs:
-            place = f"bs={RECORD_BYTES} skip={run.first} count={run.count}"
-            content = self.cluster.sh(self.name, f"dd if={self.target} {place} 2>/dev/null")
-            missing = records.lost(run, content)
+            missing = self.missing(run)
             assert not missing, f"{self.name} lost {len(missing)} records of {run}: {missing[:9]}"
         return sum(run.count for run in runs)
+
+    def missing(self, run):
+        place = f"bs={RECORD_BYTES} skip={run.first} count={run.count}"
+        content = self.cluster.sh(self.name, f"dd if={self.target} {place} 2>/dev/null")
+        return records.lost(run, content)
+
+    def continue_as(self, name, runs):
+        """Write under a new name, after a rollback to these runs. Returns the old name's run."""
+        ended = self.runs[-1]
+        self.name, self.inherited = name, list(runs)
+        return ended
 
     def has_grown(self):
         return parse_size(self._claim()["status"]["capacity"]["storage"]) == self.size

@@ -6,6 +6,7 @@ from collections import Counter
 
 from moorage.util.quantity import MiB
 from tests.soak.patience import eventually
+from tests.soak.records import REGION_RECORDS
 from tests.soak.tenant import MAX_ANCESTORS, SIZES, Tenant
 from tests.support.api import name_of
 from tests.support.cluster import from_claim, from_snapshot
@@ -32,9 +33,10 @@ class User:
         actions = [self._make] if len(self.tenants) < _MAX_TENANTS else [self._delete] * 2
         if tenant:
             actions += [self._replace_pod, self._random.choice([self._rebind, self._rename])]
+            actions += [self._roll_back] * (len(tenant.inherited) < MAX_ANCESTORS)
             actions += [self._replace_frozen_pod] * (self._kind != "block")
             if len(self.tenants) < _MAX_TENANTS and len(tenant.inherited) < MAX_ANCESTORS:
-                actions += [self._clone, self._restore] * 2
+                actions += [self._clone, self._restore, self._restore_from_group] * 2
                 actions += [self._restore_from_frozen] * (self._kind != "block")
             # A mounted ext4 may have to wait for its next mount, and a second resize for the first.
             again = tenant.growths == 0 or self._kind != "ext4"
@@ -66,6 +68,47 @@ class User:
             name = self._snapshot(source)
             self._cluster.sh(source.name, "fsfreeze --unfreeze /data")
         self._restore_from(source, runs, name)
+
+    def _restore_from_group(self, source):
+        runs = source.runs
+        group, members = self._group_snapshot(source)
+        self._copy(source, runs, from_snapshot(members[source.claim]))
+        self._cluster.remove("group", group)
+
+    def _roll_back(self, tenant):
+        """It must have all from before the snapshot, and none of the records that came after it."""
+        cluster, runs = self._cluster, tenant.runs
+        group, _ = self._group_snapshot(tenant)
+        later = tenant.acknowledged + 2
+        eventually(lambda: tenant.acknowledged > min(later, REGION_RECORDS - 1), "more writes")
+        claims = [f"pvc/{claim}" for claim in tenant.claims]
+
+        def rolled_back():
+            # Repeated, it goes on with the same order, or after its end rolls back once more.
+            cluster.moorage("rollback", *claims, "--to", group, "--yes")
+            return True
+
+        eventually(rolled_back, f"{tenant.name} to be rolled back")
+        cluster.remove("pod", tenant.name)
+        undone = tenant.continue_as(next(self._names), runs)
+        tenant.start()
+        self.done["records checked"] += tenant.verify()
+        assert later >= REGION_RECORDS or later in tenant.missing(undone), "It kept later writes."
+        kept = [name_of(one) for one in cluster.list("snapshot")]
+        prefixes = tuple(f"{claim}-before-rollback-" for claim in tenant.claims)
+        cluster.remove("snapshot", *(name for name in kept if name.startswith(prefixes)))
+        cluster.remove("group", group)
+
+    def _group_snapshot(self, tenant):
+        """Its name and its members, of all of the tenant's claims."""
+        cluster, name = self._cluster, next(self._names)
+        for claim in tenant.claims:
+            cluster.patch("pvc", claim, metadata={"labels": {"group": name}})
+        cluster.group_snapshot(name, group=name)
+        eventually(
+            lambda: cluster.get("group", name).get("status", {}).get("readyToUse"), f"group {name}"
+        )
+        return name, cluster.members(name)
 
     def _freeze(self, tenant):
         # The second fails only if the first, or an earlier try, has worked.

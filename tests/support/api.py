@@ -23,6 +23,7 @@ KINDS = {
     "namespace": (CORE, "Namespace", "namespaces", False),
     "daemonset": ("apps/v1", "DaemonSet", "daemonsets", True),
     "deployment": ("apps/v1", "Deployment", "deployments", True),
+    "budget": ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", True),
     "priorityclass": ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False),
     "lease": ("coordination.k8s.io/v1", "Lease", "leases", True),
     "flowschema": ("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas", False),

@@ -160,12 +160,12 @@ class Cluster(Api):
         self.claim(f"filler-{node}", free - size, node=node, volumeMode="Block")
         until(lambda: self.pool(node)["freeBytes"] == size)
 
-    def add_pools(self, node, *pools):
-        """Until the end of the test."""
+    def add_pools(self, node, *pools, **for_default):
+        """Until the end of the test. The keywords are more fields for the default pool."""
         machine = self.sandbox.machine(node)
         default = {"name": "default", "type": "file", "path": POOL_PATH}
         default["size"] = self.sandbox.plan.options.pool_size
-        machine.write(POOLS_FILE, {"pools": [default, *pools]})
+        machine.write(POOLS_FILE, {"pools": [default | for_default, *pools]})
         self.undo.callback(until, lambda: len(self.pools(node)) == 1)
         self.undo.callback(machine.write, POOLS_FILE, {"pools": [default]})
 

@@ -154,6 +154,9 @@ class Driver:
     def snapshot_ids(self):
         return [entry.snapshot.snapshot_id for entry in self.call("ListSnapshots").entries]
 
+    def snapshot(self, snapshot_id):
+        return self.call("ListSnapshots", snapshot_id=snapshot_id).entries[0].snapshot
+
     def delete_snapshot(self, snapshot):
         self.call("DeleteSnapshot", snapshot_id=snapshot.snapshot_id)
 

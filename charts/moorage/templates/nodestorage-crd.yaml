@@ -34,6 +34,10 @@ spec:
                     host: {type: string}
                     port: {type: integer}
                     certificate: {type: string}
+                features:
+                  description: What the agent can do that the first release could not.
+                  type: array
+                  items: {type: string}
                 namespace:
                   description: Where the agent renews its Lease.
                   type: string
@@ -110,6 +114,10 @@ spec:
                         format: int64
                       snapshotBytes:
                         description: With a snapshotSpace, what each of the snapshots is charged.
+                        type: array
+                        items: {type: integer, format: int64}
+                      generations:
+                        description: The number of rollbacks ordered for each of the volumes, unless all are zero.
                         type: array
                         items: {type: integer, format: int64}
                       withoutData:

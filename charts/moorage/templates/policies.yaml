@@ -167,3 +167,8 @@
     - expression: object.spec == oldObject.spec
       message: Moorage's controller may not change the spec of a PV.
       reason: Forbidden
+    - expression: >-
+        object.metadata.?annotations[?'moorage.dev/rollback'] ==
+        oldObject.metadata.?annotations[?'moorage.dev/rollback']
+      message: Moorage's controller may not order a rollback.
+      reason: Forbidden

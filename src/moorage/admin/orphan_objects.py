@@ -23,7 +23,7 @@ def volume(
     label = names.node_label(orphan.node)
     source = {"driver": names.DRIVER, "volumeHandle": orphan.id, "fsType": orphan.filesystem}
     attributes = {names.STORAGE_ID: orphan.storage_id} if orphan.storage_id else None
-    name = _object_name(orphan)
+    name = _object_name(orphan.name)
     # Another node may have made a volume for the same claim, and so have the PV of that name.
     if cluster.volumes.named(name):
         name = f"{name}.{orphan.node}"[:253].rstrip(".-")
@@ -48,17 +48,21 @@ def volume(
 
 
 def content(orphan: OrphanRow, snapshot: Body, policy: str) -> Body:
+    return content_for(orphan.id, orphan.node, mode(orphan), snapshot, policy)
+
+
+def content_for(handle: str, node: str, volume_mode: str, snapshot: Body, policy: str) -> Body:
     return {
         "metadata": {
-            "name": _object_name(orphan),
-            "labels": {names.NODE_LABEL: names.node_label(orphan.node)},
+            "name": _object_name(names.name_in(handle)),
+            "labels": {names.NODE_LABEL: names.node_label(node)},
             "finalizers": [snapshots.CONTENT_FINALIZER],
         },
         "spec": {
             "deletionPolicy": policy,
             "driver": names.DRIVER,
-            "source": {"snapshotHandle": orphan.id},
-            "sourceVolumeMode": mode(orphan),
+            "source": {"snapshotHandle": handle},
+            "sourceVolumeMode": volume_mode,
             "volumeSnapshotRef": snapshot,
         },
     }
@@ -68,5 +72,5 @@ def mode(orphan: OrphanRow) -> str:
     return "Filesystem" if orphan.filesystem else "Block"
 
 
-def _object_name(orphan: OrphanRow) -> str:
-    return orphan.name.replace("_", "-").rstrip("-")
+def _object_name(stored: str) -> str:
+    return stored.replace("_", "-").rstrip("-")

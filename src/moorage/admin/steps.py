@@ -1,7 +1,7 @@
 """A change to the cluster, as steps that can be shown before they are taken."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -19,6 +19,7 @@ _Changes = Mapping[str, str | None]
 class PlanStep(NamedTuple):
     description: str
     take: Callable[[], Awaitable[object]]
+    details: Sequence[str] = ()  # more lines, for a step that does several things
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Plan:
 
     @property
     def descriptions(self) -> list[str]:
-        return [step.description for step in self.steps]
+        return [line for step in self.steps for line in (step.description, *step.details)]
 
 
 async def retry_on_conflict(

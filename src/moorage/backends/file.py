@@ -98,7 +98,11 @@ class FileBackend(PoolDirectory):
                 lent += max(0, image.st_blocks * 512 - image.st_size)
         space, usage = os.statvfs(self._path), self._usage(0)
         total = space.f_blocks * space.f_frsize - usage.reserve
-        return SnapshotUsage(self._sharing.held_by, total, usage.available + lent)
+        return SnapshotUsage(self._sharing.held_by, total, usage.available, lent)
+
+    def bytes_written(self, volumes: Sequence[Volume]) -> dict[str, int]:
+        changed = loop.sectors_changed({self._image(volume).name for volume in volumes})
+        return {name.removesuffix(_SUFFIX): 512 * sectors for name, sectors in changed.items()}
 
     def allocate(self, volume: Volume) -> None:
         image = self._save_new(volume, self._image(volume))
@@ -135,6 +139,17 @@ class FileBackend(PoolDirectory):
                 yield from extents.changed(extents.written(first), extents.written(second))
 
         return compare() if self._reflinks else None
+
+    def roll_back(self, volume: Volume, snapshot: Volume) -> bool:
+        source, image = self.contents(snapshot), self.contents(volume)
+        with self._sharing.replacing(volume):
+            os.truncate(image, 0)
+            if self._reflinks:
+                reflinks.link_whole(source, image)
+        files.extend_image(image, volume.size, allocate_from=None)
+        if not self._sparse:
+            self._fill_holes(volume)
+        return self._reflinks
 
     def expand(self, volume: Volume, size: int, watch: Watcher) -> None:
         start = None if self._sparse else volume.size

@@ -27,6 +27,7 @@ from moorage.pools.record import Volume
 from moorage.pools.snapshot_space import histories
 
 _STEP_SECONDS = 0.25
+_SETTLE_NANOSECONDS = 10**9
 # Writes make a figure old. It is counted again after this long, or this many times its cost.
 _MIN_RECOUNT_SECONDS, _RECOUNT_FACTOR = 30, 100
 
@@ -40,6 +41,7 @@ class _Figure(NamedTuple):
     compared_with: int  # a hash of the others' keys
     modified: int  # what `_modified` gave for the volume that it depends on
     next_count: float
+    depends_on: str  # the name of the first of the others
 
 
 class SnapshotFigures(ABC):
@@ -48,6 +50,7 @@ class SnapshotFigures(ABC):
     def __init__(self) -> None:
         self._own: dict[_Key, _Figure] = {}  # by snapshot: what the next in its history lacks
         self._work: Iterator[None] = iter(())
+        self._replacing: set[str] = set()
 
     def held_by(self, snapshot: Volume) -> int:
         known = self._own.get(_key(snapshot))
@@ -68,6 +71,16 @@ class SnapshotFigures(ABC):
         for history in histories(volumes):
             if len(history) > 1 and not history[-1].snapshot:
                 list(self._count_own(*history[-2:], at_once=True))
+
+    @contextlib.contextmanager
+    def replacing(self, volume: Volume) -> Iterator[None]:
+        """Compare nothing with a volume that is being rolled back, and so may be empty."""
+        self._replacing.add(volume.name)
+        # A new dictionary, so that a count which is running stores its figure in the old one.
+        kept = list(self._own.items())
+        self._own = {key: figure for key, figure in kept if figure.depends_on != volume.name}
+        yield
+        self._replacing.discard(volume.name)
 
     @abstractmethod
     def _modified(self, volume: Volume) -> int:
@@ -100,6 +113,8 @@ class SnapshotFigures(ABC):
         at_once: bool = False,
     ) -> Iterator[None]:
         """Do the work if the others have changed, or the first of them has been written to."""
+        if any(one.being_replaced or one.name in self._replacing for one in others):
+            return
         with contextlib.suppress(FileNotFoundError, CommandFailed):  # removed as we look
             modified = self._modified(others[0]) if others and not others[0].snapshot else 0
             compared_with, known = hash(tuple(map(_key, others))), figures.get(_key(owner))
@@ -110,7 +125,8 @@ class SnapshotFigures(ABC):
             started = time.thread_time()
             size = yield from work
             pause = max(_MIN_RECOUNT_SECONDS, _RECOUNT_FACTOR * (time.thread_time() - started))
-            figures[_key(owner)] = _Figure(size, compared_with, modified, time.monotonic() + pause)
+            due, first = time.monotonic() + pause, others[0].name if others else ""
+            figures[_key(owner)] = _Figure(size, compared_with, modified, due, first)
 
 
 class ImageFigures(SnapshotFigures):
@@ -136,7 +152,9 @@ class ImageFigures(SnapshotFigures):
         return total
 
     def _modified(self, volume: Volume) -> int:
-        return self._image(volume).lstat().st_mtime_ns
+        # A write sets the time before it has its blocks, so a fresh time is never taken for final.
+        written, now = self._image(volume).lstat().st_mtime_ns, time.time_ns()
+        return now if abs(now - written) < _SETTLE_NANOSECONDS else written
 
     def _lacked_by(self, snapshot: Volume, following: Volume | None) -> Counting:
         return self._only_in(snapshot, [following] if following else [])

@@ -66,7 +66,7 @@ def _run_daemon(context: typer.Context) -> None:
 
 for _look in (inspect.status, inspect.volumes, inspect.snapshots, inspect.explain, inspect.doctor):
     app.command(rich_help_panel="Look")(_look)
-for _repair in (repair.recover, repair.forget_node, repair.forget_pool):
+for _repair in (repair.rollback, repair.recover, repair.forget_node, repair.forget_pool):
     app.command(rich_help_panel="Repair")(_repair)
 app.add_typer(repair.orphans_app, name="orphans", rich_help_panel="Repair")
 app.command("demo", rich_help_panel="Try it")(demo.run)

@@ -1,4 +1,4 @@
-"""The admin commands that change things: `orphans`, `recover` and the two `forget`s."""
+"""The admin commands that change things: `orphans`, `recover`, `rollback` and the two `forget`s."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -10,6 +10,7 @@ import typer
 from moorage.admin import delete_orphan, forget, lookup, orphans, repoint
 from moorage.admin import recover as recovery
 from moorage.admin.cluster_state import ClusterState
+from moorage.admin.rollback import plan as rolling_back
 from moorage.admin.steps import Plan
 from moorage.api import names
 from moorage.api.parameters import POOL_NAME
@@ -178,6 +179,30 @@ async def recover(
     printing.note(await lookup.check_namespace(cluster, only))
     defaults = recovery.ClaimDefaults(storage_class, access_mode)
     return await repoint.repoint_all(cluster, only) + recovery.recover_all(cluster, only, defaults)
+
+
+@flags.command(_apply)
+async def rollback(
+    cluster: ClusterState,
+    claims: Annotated[list[str], typer.Argument(metavar="pvc/NAME...", help="Claims on one node.")],
+    to: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SNAPSHOT", help="A group snapshot, or a snapshot for each claim, in order."
+        ),
+    ] = None,
+    keep: Annotated[bool, typer.Option(help="Keep what the claims hold now as snapshots.")] = True,
+    wait: Annotated[bool, typer.Option(help="Wait until it is done.")] = True,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Cancel a rollback that has not started.")
+    ] = False,
+    namespace: flags.Namespace = None,
+) -> Plan:
+    """Stop the pods of claims, and put the claims back to a snapshot or a group snapshot."""
+    scope = namespace or cluster.kube.namespace
+    printing.note(await lookup.check_namespace(cluster, scope))
+    request = rolling_back.Request(scope, claims, to or (), keep, wait, cancel)
+    return await rolling_back.plan(cluster, request, printing.note)
 
 
 @flags.command(_apply)

@@ -96,6 +96,7 @@ class DriverClient:
         self.thaw = call(inventory.VolumeRequest, inventory.Done, "Thaw")
         self.clone_together = call(inventory.CloneTogetherRequest, inventory.Done)
         self.delete_member = call(inventory.VolumeRequest, inventory.Done, "DeleteMember")
+        self.rollback = call(inventory.RollbackRequest, inventory.RollbackResponse)
         self.forget = call(inventory.ForgetRequest, inventory.Done)
 
     def watch_inventory(self) -> AsyncIterator[inventory.Report]:

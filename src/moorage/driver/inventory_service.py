@@ -1,9 +1,11 @@
 """Tells the node's reconcilers what CSI can't: totals, health, and which volumes were delivered."""
 
+import re
 from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
+from moorage.api.rollback import ORDER_ID
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.driver import requests
 from moorage.driver.controller_service import ControllerService
@@ -14,6 +16,7 @@ from moorage.util.errors import Invalid
 from moorage.volumes.create import target_for
 from moorage.volumes.delete import delete
 from moorage.volumes.manager import VolumeManager
+from moorage.volumes.rollback import Member, Order, roll_back
 from moorage.volumes.together import create_together
 from moorage.volumes.unstage import Unmounts
 
@@ -58,6 +61,18 @@ class InventoryService:
             raise Invalid("Each of the volumes needs a volume_content_source.")
         members = [(target_for(self._volumes, pool, one), one) for pool, one in wanted]
         await create_together(self._volumes, f"{wanted[0][1].name} and its group", members)
+
+    async def rollback(self, request: inventory.RollbackRequest) -> inventory.RollbackResponse:
+        if not re.match(ORDER_ID, request.id):
+            raise Invalid("A rollback's id is 16 hexadecimal digits.")
+        members = tuple(
+            Member(Handle.parse(one.volume_id), Handle.parse(one.snapshot_id), one.generation)
+            for one in request.members
+        )
+        order = Order(request.id, members, request.keep, request.cancel)
+        done, message, kept = await roll_back(self._volumes, self._unmounts, order)
+        by_volume = {one.source or "": one.id for one in kept}
+        return inventory.RollbackResponse(done=done, message=message, kept=by_volume)
 
     async def _deliver(self, volume_id: str, **fields: object) -> None:
         def save(pool: Pool) -> None:
@@ -112,6 +127,8 @@ def _describe_volume(volume: Volume, status: PoolStatus) -> inventory.Volume:
         storage_id=status.identities.get(volume.name),
         without_data=volume.name in status.without_data,
         held_bytes=_roughly(held[volume.name]) if volume.name in held else volume.charge,
+        generation=volume.generation,
+        fenced_by=volume.rollback.order if volume.rollback and volume.fenced else "",
         problem=status.problems.get(volume.name),
     )
 

@@ -10,7 +10,8 @@ import fcntl
 import os
 import struct
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -110,6 +111,15 @@ def on_files_named(name: str) -> list[Path]:
                 if not (loop := describe(device)) or not loop.ours or _is_other(loop, backing_path):
                     continue
             found.append(device)
+    return found
+
+
+def sectors_changed(names: Collection[str]) -> dict[str, int]:
+    """By each of these files' names, the writes and discards of the devices on such a file."""
+    found: Counter[str] = Counter()
+    for device, backing_path in _bound():
+        if (name := os.path.basename(backing_path)) in names:
+            found[name] += Device(device.name).sectors_changed
     return found
 
 

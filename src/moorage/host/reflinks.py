@@ -65,6 +65,15 @@ class Reflink:
             yield source, target
 
 
+def link_whole(source: Path, target: Path) -> None:
+    """Make an empty file share all of another's blocks."""
+    with (
+        opened(source, os.O_RDONLY | os.O_NOFOLLOW) as theirs,
+        opened(target, os.O_RDWR | os.O_NOFOLLOW) as ours,
+    ):
+        fcntl.ioctl(ours, _FICLONE, theirs)
+
+
 def try_reflink(source: int, target: int) -> bool:
     """Make one open file share another's blocks. Returns False if the filesystem won't."""
     try:

@@ -23,11 +23,12 @@ def device_id(lvm: Lvm, volume: str) -> str:
 
 
 def snapshot_again(lvm: Lvm, pool: str, origin: str, snapshot: str) -> None:
-    """Replace an inactive snapshot by a new one, given their IDs. lvm's metadata stays true.
+    """Replace an inactive thin volume by a new snapshot, given their IDs. lvm needn't know.
 
     Killed in between, it leaves a logical volume with nothing behind it, which lvm can remove.
     """
-    _send(lvm.mapped_name(pool), f"delete {snapshot}")
+    with contextlib.suppress(commands.CommandFailed):  # if it is still there, the next step fails
+        _send(lvm.mapped_name(pool), f"delete {snapshot}")
     _send(lvm.mapped_name(pool), f"create_snap {snapshot} {origin}")
 
 

@@ -258,6 +258,14 @@ class Kube:
             if not error.outdated:
                 raise
 
+    async def evict(self, pod: Object, *, dry_run: bool = False) -> None:
+        """Delete this pod, and never a successor. 429 means that its budget doesn't allow it."""
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": options}
+        content = _encode({**body, "metadata": pod.key._asdict()})
+        path = f"{_path(type(pod), *pod.key)}/eviction"
+        await self._request_once(Request("POST", path, content=content))
+
     async def _patch(self, target: Kind, body: object, style: str, *, status: bool = False) -> Kind:
         if target.api.kind not in _UNLIMITED_KINDS and not self._patches.take(target.uid):
             raise ApiError(

@@ -57,7 +57,11 @@ class PoolReport(Part, frozen=True):
     forget_token: str = ""
     snapshot_space_bytes: int = 0
     snapshot_bytes: tuple[int, ...] = ()  # with a snapshotSpace, what each of `snapshots` holds
+    generations: tuple[int, ...] = ()  # of each of `volumes`, unless all are zero
     omitted: Omitted | None = None
+
+    def generation_of(self, volume: str) -> int:
+        return dict(zip(self.volumes, self.generations, strict=False)).get(volume, 0)
 
     @property
     def omitted_orphans(self) -> int:
@@ -94,6 +98,7 @@ class NodeStorageStatus(Part, frozen=True):
     findings: tuple[Finding, ...] = ()
     copies: CopyEndpoint | None = None
     namespace: str = ""  # of the agent's Lease
+    features: tuple[str, ...] = ()  # what the agent can do that the first release couldn't
 
 
 class NodeStorage(Object, frozen=True):

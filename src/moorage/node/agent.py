@@ -24,6 +24,7 @@ from moorage.node.provisioner import Provisioner
 from moorage.node.reclaimer import Reclaimer
 from moorage.node.reporter import HostCheck, Reporter
 from moorage.node.resizer import Resizer
+from moorage.node.rollbacks import Rollbacks
 from moorage.node.snapshot_gc import SnapshotCollector
 from moorage.node.snapshotter import Snapshotter
 from moorage.node.thawer import Thawer
@@ -113,6 +114,7 @@ class Agent:
             ownership.queue,
             Snapshotter(context, self._contents).queue,
             GivenUpMarker(context, inventory, self._contents).queue,
+            Rollbacks(context, inventory).queue,
             SnapshotCollector(context, inventory).queue,
             publisher.queue,
             resizer.queue,

@@ -1,7 +1,8 @@
 """Cuts a NodeStorage down to a size that etcd takes.
 
 The names of volumes and snapshots are never cut, because whatever isn't among them counts as
-missing. They take 0.8Mi at the most. The other lists only add to what is known of those names.
+missing. With their figures they take 1.1Mi at the most. The other lists only add to what is known
+of those names.
 """
 
 import shlex

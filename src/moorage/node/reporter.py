@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import msgspec
 
-from moorage.api import names, parameters
+from moorage.api import names, parameters, rollback
 from moorage.csi.proto import inventory_pb2
 from moorage.kube.core import Node
 from moorage.kube.informer import Informer
@@ -71,6 +71,7 @@ def describe(
             forget_token=pool.forget_token,
             snapshot_space_bytes=pool.snapshot_space_bytes,
             snapshot_bytes=_snapshot_bytes(pool),
+            generations=_generations(pool),
         )
         for pool in report.pools
     )
@@ -100,6 +101,11 @@ def _held(pool: inventory_pb2.Pool) -> tuple[inventory_pb2.Volume, ...]:
 def _snapshot_bytes(pool: inventory_pb2.Pool) -> tuple[int, ...]:
     snapshots = sorted(pool.snapshots, key=lambda snapshot: snapshot.name)
     return tuple(one.held_bytes for one in snapshots) if pool.snapshot_space_bytes else ()
+
+
+def _generations(pool: inventory_pb2.Pool) -> tuple[int, ...]:
+    found = tuple(one.generation for one in sorted(pool.volumes, key=lambda volume: volume.name))
+    return found if any(found) else ()
 
 
 def _created(volume: inventory_pb2.Volume) -> str:
@@ -174,7 +180,9 @@ class Reporter:
         kube, volumes = self._context.kube, self._context.volumes
         retained = {volume.spec.csi.volume_handle for volume in filter(_is_retained, volumes)}
         status = describe(self._inventory.report, self._named(), findings, retained)
-        status = msgspec.structs.replace(status, copies=self._copies, namespace=kube.namespace)
+        status = msgspec.structs.replace(
+            status, copies=self._copies, namespace=kube.namespace, features=(rollback.FEATURE,)
+        )
         existing = self._reports.named(name)
         orphans_from = existing.annotations.get(names.ORPHANS_FROM, "") if existing else ""
         status = within_limit(status, name, orphans_from)

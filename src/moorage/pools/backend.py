@@ -65,11 +65,11 @@ class PoolUsage:
 class SnapshotUsage(NamedTuple):
     """What a snapshotSpace needs to know of the pool's storage, in real bytes."""
 
-    held_by: Callable[
-        [Volume], int
-    ]  # a snapshot's blocks that its successor lacks, as last counted
+    # A snapshot's blocks that its successor lacks, as last counted.
+    held_by: Callable[[Volume], int]
     total: int
     available: int
+    reclaimable: int = 0  # at the most, what else the storage would free if it ran out
 
 
 class VolumeUsage(NamedTuple):
@@ -136,6 +136,10 @@ class Backend(ABC):
         """None if snapshots share nothing. It must be quick, unless it is to recount the newest."""
         return None
 
+    def bytes_written(self, volumes: Sequence[Volume]) -> dict[str, int]:
+        """By the name of each that is attached, the kernel's count of its writes and discards."""
+        return {}
+
     def presence(self, prefixes: tuple[str, ...] = ()) -> Presence:
         """The storage that is there, given how all of the pool's handles begin. No IO."""
         return Presence({self._identity: prefixes} if self._identity else {})
@@ -179,6 +183,13 @@ class Backend(ABC):
         Past the end of the shorter one, it counts as zeros.
         """
         return None
+
+    def roll_back(self, volume: Volume, snapshot: Volume) -> bool:
+        """Make a volume that nothing uses share the snapshot's blocks, with zeros past its end.
+
+        False means that it must be copied into, as if `allocate` had just made it.
+        """
+        return False
 
     def check_snapshot(self) -> None:  # noqa: B027
         """Raise Invalid, with the reason, if the pool takes no snapshots."""

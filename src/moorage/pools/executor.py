@@ -46,6 +46,7 @@ class PoolExecutor:
         self._slow_users: list[Progress] = []  # those that the last reopening gave up waiting for
         self._forget_token = ""
         self._announced: PoolStatus | None = None
+        self._after_upkeep: Callable[[], None] = lambda: None
         self._reopening = False
         self._changed = asyncio.Condition()  # the users, or whether it is reopening
         self._wake = asyncio.Event()
@@ -85,10 +86,12 @@ class PoolExecutor:
         """A fresh status, or the last one if the pool is in no state to be waited for."""
         if self.pool.status.usable:
             await self._upkeep(self.pool.refresh)
+            self._after_upkeep()
         return self.pool.status
 
     async def run(self, announce: Callable[[], None], after_upkeep: Callable[[], None]) -> None:
         """Keep the pool open and its status fresh, until it is retired and empty."""
+        self._after_upkeep = after_upkeep
         while not (self.pool.retired and self.pool.empty and not self._users):
             try:
                 step = asyncio.ensure_future(self._refresh_or_reopen())

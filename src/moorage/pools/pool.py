@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.api.capacity import MAX_VOLUMES_PER_POOL, PoolCapacity
 from moorage.host.freeze import Frozen, StillFrozen
-from moorage.pools import fsfreeze, snapshot_space
+from moorage.pools import fsfreeze, snapshot_meter
 from moorage.pools.accounting import Account, free_bytes, shortfall
 from moorage.pools.backend import Backend, Missing, PoolKind, PoolUsage
 from moorage.pools.identity import NamedHandles, PoolIdentity
@@ -22,12 +22,11 @@ from moorage.pools.snapshot_space import SnapshotSpace
 from moorage.pools.spec import PoolSpec
 from moorage.pools.status import Health, PoolStatus
 from moorage.util.errors import MoorageError, NotFound, Unavailable, WrongState
-from moorage.util.quantity import GiB, human_size
+from moorage.util.quantity import human_size
 
 log = logging.getLogger(__name__)
 
 _MAX_NOTES = 6
-_FASTEST_WRITES = 8 * GiB  # in a second
 
 
 @dataclass
@@ -74,8 +73,7 @@ class Pool:
         self._budget = Budget()
         self._entries: dict[str, Entry] = {}
         self._without_data: frozenset[str] = frozenset()
-        self._watch = snapshot_space.Watch()
-        self._growth: Mapping[str, int] = {}
+        self._meter = snapshot_meter.SnapshotMeter()
         self._status_lock = threading.Lock()
 
     @property
@@ -116,6 +114,11 @@ class Pool:
         if not found or (found.id, found.state, found.snapshot) != (str(handle), "ready", snapshot):
             raise NotFound(f"This node has no {'snapshot' if snapshot else 'volume'} {handle}.")
         return found
+
+    def rollback_sources(self) -> set[str]:
+        """The names of the snapshots that volumes are going back to."""
+        fenced = (one for one in self.volumes() if one.fenced and one.state == "ready")
+        return {one.rollback.snapshot for one in fenced if one.rollback}
 
     def is_current(self, volume: Volume) -> bool:
         """Whether this is still the volume's record, which opening the pool again may change."""
@@ -242,31 +245,13 @@ class Pool:
                     self.identity.confirm(self.backend, list(self._entries.values()))
                 if not self.retired:  # or it would take new disks
                     self._recover(self.backend.maintain(self.volumes()))
-                self._watch_snapshot_space()
+                self._meter.maintain(self.backend, self.volumes())
                 self._refresh_status()
         return self.status
 
     @property
     def poll_seconds(self) -> float:
-        """The time until its next upkeep: less where the quickest of disks could soon fill it."""
-        space, usual = self.status.snapshot_space, self.backend.poll_seconds
-        return min(usual, 1, space.available / _FASTEST_WRITES) if space and space.held else usual
-
-    def _watch_snapshot_space(self) -> None:
-        volumes, self._growth = self.volumes(), {}
-        if (before := self._snapshot_space(volumes)) and self._watch.is_due(before):
-            after = self._snapshot_space(volumes, recount=True)
-            self._growth = self._watch.growth(before, after or before)
-
-    def _snapshot_space(
-        self, volumes: Sequence[Volume], *, recount: bool = False
-    ) -> SnapshotSpace | None:
-        set_aside = self.spec.set_aside
-        if not set_aside or not (usage := self.backend.snapshot_usage(volumes, recount=recount)):
-            return None
-        held = {one.name: usage.held_by(one) for one in snapshot_space.counted_against(volumes)}
-        size = set_aside.of(min(usage.total, self.spec.cap or usage.total))
-        return SnapshotSpace(size, held, self._growth, usage.available)
+        return snapshot_meter.poll_seconds(self.status.snapshot_space, self.backend.poll_seconds)
 
     def _recover(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -282,7 +267,8 @@ class Pool:
 
     def _refresh_status(self, *, opening: bool = False) -> None:
         ready = [volume for volume in self.volumes() if volume.state == "ready"]
-        self._without_data = frozenset(self.backend.without_data(ready))
+        absent = frozenset(self.backend.without_data(ready))
+        self._without_data = absent - {one.name for one in self.volumes() if one.being_replaced}
         self.update_registry()
         with self._budget.lock:
             self._publish(self._measure(), opening=opening)
@@ -301,7 +287,7 @@ class Pool:
         volumes = tuple(entry for entry in entries if isinstance(entry, Volume))
         others = [pool._account_for_others() for pool in self._budget.pools if pool is not self]
         usage = self.backend.measure(volumes)
-        space = self._snapshot_space(volumes)
+        space = self._meter.read(self.backend, volumes)
         account = self._account(entries, usage.allocated, space)
         loss = self.identity.loss(self.backend)
         healthy = not usage.fault and not loss.fatal

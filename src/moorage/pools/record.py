@@ -18,7 +18,7 @@ from moorage.util.quantity import MAX_BYTES, EiB, MiB
 FORMAT = 1
 # A record that lists features in `requires`. The first release refuses it, as it must.
 FORMAT_WITH_FEATURES = 2
-FEATURES = frozenset({"location", "sector_size"})
+FEATURES = frozenset({"location", "sector_size", "rollback"})
 MAX_RECORD_BYTES = MiB
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,47}")
@@ -80,6 +80,19 @@ class Group(msgspec.Struct, frozen=True):
     size: _Count  # its number of members
 
 
+Phase = Literal["waiting", "started", "done", "cancelled"]
+
+
+class Rollback(msgspec.Struct, frozen=True):
+    """The latest rollback that a volume was ordered to make."""
+
+    order: _Name
+    phase: Phase
+    snapshot: _Name  # in the volume's pool
+    members: _Count  # the number of volumes in the order
+    ordered: _Nanoseconds
+
+
 class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """A place in a copy's stream, and the checksum of all that comes before it."""
 
@@ -122,6 +135,8 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     group: Group | None = None
     in_snapshot_space: bool = False  # a snapshot that is charged what it holds, and may be given up
     rollbacks: _Count = 0  # that the volume has had; in a snapshot, that its volume had
+    generation: _Count = 0  # the number of orders that it has taken. An order must name it
+    rollback: Rollback | None = None
     source: str | None = None  # the ID of what it was copied from, which may be gone
     growing_to: _Bytes | None = None  # a size that is charged for, but may not be reached yet
     outgrown: bool = False  # its filesystem may not fill it
@@ -141,6 +156,16 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     def noun(self) -> str:
         return "snapshot" if self.snapshot else "volume"
 
+    @property
+    def fenced(self) -> bool:
+        """Whether a rollback keeps it from being mounted."""
+        return bool(self.rollback and self.rollback.phase in ("waiting", "started"))
+
+    @property
+    def being_replaced(self) -> bool:
+        """Whether a rollback may have left its data torn, or gone."""
+        return bool(self.rollback and self.rollback.phase == "started")
+
     def aborted(self) -> "Volume":
         """The record of a creation that won't finish. Only a copy can have written anything."""
         return replace(self, state="deleting", resume=None, wiped=0 if self.source else self.size)
@@ -149,6 +174,7 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
         """The record to store, in the oldest format that is safe for it."""
         # An older reader gives an image 4096-byte sectors, so only the other size needs saying.
         used = {"location": self.location, "sector_size": self.sector_size == 512}
+        used["rollback"] = self.fenced
         requires = tuple(feature for feature, value in used.items() if value)
         return replace(self, requires=requires, format=FORMAT_WITH_FEATURES if requires else FORMAT)
 

@@ -1,6 +1,5 @@
 """The rules of a pool's snapshotSpace: what counts against it, and what is given up. No IO."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,8 +8,6 @@ from moorage.pools.record import Volume
 from moorage.util.quantity import human_size
 
 WARN_SHARE, STOP_SHARE, GIVE_UP_SHARE = 0.7, 0.8, 0.9
-# How long it may take to notice writes, count them, and have a snapshot's blocks freed.
-REACTION_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -85,35 +82,3 @@ def to_give_up(
         used, available = used - space.held[oldest.name], available + space.held[oldest.name]
         growth.pop(oldest.name, None)
     return chosen
-
-
-class Watch:
-    """Tells from the storage's free space, which is cheap to read, when to recount snapshots."""
-
-    def __init__(self) -> None:
-        self._counted: SnapshotSpace | None = None
-        self._available, self._looked_at = 0, time.monotonic()
-        self._rate = 0.0  # at which free space fell since the last look, in bytes a second
-        self._seconds = 1.0  # since the last look
-
-    def is_due(self, space: SnapshotSpace) -> bool:
-        """Whether the space that has gone since the last count would matter if snapshots had it."""
-        now = time.monotonic()
-        self._seconds, self._looked_at = max(now - self._looked_at, 0.01), now
-        self._rate = max(0, self._available - space.available) / self._seconds
-        self._available = space.available
-        if self._counted is None or self._counted.available < space.available:
-            self._counted = space
-        most = space.used + self._counted.available - space.available
-        shares = WARN_SHARE, STOP_SHARE, GIVE_UP_SHARE
-        crossed = any(space.used < share * space.size <= most for share in shares)
-        return bool(space.held) and (crossed or self._rate * REACTION_SECONDS > space.available)
-
-    def growth(self, before: SnapshotSpace, after: SnapshotSpace) -> dict[str, int]:
-        """Note a count, and return what each snapshot will gain if the writes go on."""
-        self._counted = after
-        gains = {name: size - before.held.get(name, 0) for name, size in after.held.items()}
-        gains = {name: gain for name, gain in gains.items() if gain > 0}
-        # Some of the gain may be from before the last look.
-        rate = min(self._rate, (total := sum(gains.values())) / self._seconds)
-        return {name: int(REACTION_SECONDS * rate * gain / total) for name, gain in gains.items()}

@@ -29,10 +29,14 @@ async def delete(
                     f"The {volume.noun} {volume.name} can be deleted once it has been copied "
                     f"to {reader}."
                 )
+            if handle.name in pool.rollback_sources():
+                raise WrongState(
+                    f"The snapshot {volume.name} can be deleted once the rollback to it has ended."
+                )
             if volume.delivered and not if_delivered:
                 raise WrongState(f"Volume {volume.name} was delivered, so it may hold data.")
             if not snapshot:
-                Mounter(pool, volume).release()
+                Mounter(pool, volume).release("deleted")
             lifecycle.mark_deleting(pool, volume)
 
     executor = volumes.pools.holding(handle)

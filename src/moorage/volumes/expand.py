@@ -26,6 +26,8 @@ async def expand(volumes: VolumeManager, handle: Handle, size: int, limit: int |
         if size <= volume.size and not volume.growing_to:
             return volume
         pool.backend.check_expand(volume)
+        if volume.fenced:
+            raise Busy(f"Volume {volume.name} can grow once it has been rolled back.")
         if reader := locks.reader_of(volume.name):
             raise Busy(f"Volume {volume.name} can grow once it has been copied to {reader}.")
         with pool.charging() as status:

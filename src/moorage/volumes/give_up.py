@@ -27,7 +27,8 @@ class SnapshotEvictor:
         metrics.SNAPSHOTS_GIVEN_UP.labels(executor.pool.spec.name)  # from zero, for `increase`
         # The first choice costs little, and is nearly always nothing.
         if snapshot_space.to_give_up(space, status.volumes):
-            spared = {one.name for one in status.volumes if not self._may_go(one)}
+            unneeded = self._unneeded()
+            spared = {one.name for one in status.volumes if not self._may_go(one, unneeded)}
             if chosen := snapshot_space.to_give_up(space, status.volumes, spared):
                 self._tasks[executor] = asyncio.create_task(self._give_up(executor.pool, chosen))
                 self._tasks[executor].add_done_callback(lambda _: self._tasks.pop(executor))
@@ -38,17 +39,21 @@ class SnapshotEvictor:
         everywhere = self._volumes.pools.finished(snapshots=True)
         return [one for one in everywhere if one.group == snapshot.group]
 
-    def _may_go(self, snapshot: Volume) -> bool:
-        """Whether it and the rest of its group count against a snapshotSpace, and are not read."""
-        spaces = filter(None, (pool.status.snapshot_space for pool in self._volumes.pools.pools))
-        counted, locks = [space.held for space in spaces], self._volumes.locks
-        return all(
-            any(one.name in held for held in counted) and not locks.reader_of(one.name)
-            for one in self._with_group(snapshot)
-        )
+    def _may_go(self, snapshot: Volume, unneeded: set[str]) -> bool:
+        return all(one.name in unneeded for one in self._with_group(snapshot))
+
+    def _unneeded(self) -> set[str]:
+        """The snapshots that count against a snapshotSpace, and are not being read."""
+        return {
+            name
+            for pool in self._volumes.pools.pools
+            if (space := pool.status.snapshot_space)
+            for name in space.held.keys() - pool.rollback_sources()
+            if not self._volumes.locks.reader_of(name)
+        }
 
     async def _give_up(self, pool: Pool, chosen: list[Volume]) -> None:
-        for snapshot in filter(self._may_go, chosen):
+        for snapshot in (one for one in chosen if self._may_go(one, self._unneeded())):
             members = self._with_group(snapshot)
             try:
                 await asyncio.gather(*(self._delete(pool, member) for member in members))

@@ -17,14 +17,14 @@ from moorage.volumes.together import Member, create_together
 
 async def create_group(volumes: VolumeManager, name: str, sources: list[Handle]) -> list[Volume]:
     """Snapshot each volume into its own pool. A repeat finds them even if the volumes are gone."""
-    found, wanted = _members(volumes, name), set(map(str, sources))
+    found, wanted = members(volumes, name), set(map(str, sources))
     for one in found:
         if one.source not in wanted or one.group != Group(name, len(sources)):
             raise Conflict(f"The group snapshot {name} exists, made from other volumes.")
     if len(found) < len(sources):
         group = Group(name, len(sources))
-        members = [_member(volumes, group, *numbered) for numbered in enumerate(sorted(sources))]
-        found = await create_together(volumes, name, members)
+        requests = [_member(volumes, group, *numbered) for numbered in enumerate(sorted(sources))]
+        found = await create_together(volumes, name, requests)
     for one in found:
         if not one.delivered:
             await _deliver(volumes, Handle.parse(one.id))
@@ -44,18 +44,18 @@ def get_group(volumes: VolumeManager, name: str, listed: Collection[str]) -> lis
 async def delete_group(volumes: VolumeManager, name: str, listed: Collection[str]) -> None:
     """Delete its members. Those that are listed and not found may be in a pool that is missing."""
     await volumes.operations.stop(name, f"The group snapshot {name} was deleted meanwhile.")
-    members = {one.id for one in _checked_members(volumes, name, listed)}
-    for member in sorted(members | set(listed)):
+    found = {one.id for one in _checked_members(volumes, name, listed)}
+    for member in sorted(found | set(listed)):
         await delete(volumes, member, snapshot=True)
 
 
-def _members(volumes: VolumeManager, name: str) -> list[Volume]:
+def members(volumes: VolumeManager, name: str) -> list[Volume]:
     snapshots = volumes.pools.finished(snapshots=True)
     return [one for one in snapshots if one.group and one.group.name == name]
 
 
 def _checked_members(volumes: VolumeManager, name: str, listed: Collection[str]) -> list[Volume]:
-    found = _members(volumes, name)
+    found = members(volumes, name)
     present = {one.id for one in volumes.pools.finished(snapshots=True)}
     for odd in sorted({one.id for one in found} ^ (present & set(listed))) if listed else ():
         what = "is not in" if odd in listed else "is left out of the list for"

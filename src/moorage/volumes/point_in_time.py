@@ -25,7 +25,7 @@ _FREEZE_BACKOFF_SECONDS = 1800
 def source_record(pool: Pool, source: ContentSource) -> Volume:
     """The record of a source whose lock the caller holds."""
     volume = pool.existing(source.handle, snapshot=source.snapshot)
-    if volume.growing_to:
+    if volume.growing_to or volume.being_replaced:
         raise Busy(f"An earlier operation on {volume.name} is still running.")
     return volume
 

@@ -71,6 +71,7 @@ class Mounter:
             )
         if self._already_mounted(target, options.attributes):
             return
+        self._require_unfenced()
         self._require_no_mounts("staged again")
         with self._undone_on_failure(target if self._block else None):
             make_mount_point(target, file=self._block)
@@ -84,12 +85,17 @@ class Mounter:
     def publish(self, staging: Path, target: Path, access: Access, *, read_only: bool) -> None:
         access.check(self._volume)
         source = self._staged_at(staging)
+        if self._volume.rollback and not self._mounts:
+            # A rollback has unstaged it, and kubelet doesn't know.
+            self.stage(staging, access)
+            self._read_mounts()
         staged = self._table.at(source)
         if staged is None or staged not in self._mounts or self._source is None:
             raise WrongState(f"Volume {self._volume.name} is not staged at {staging}.")
         read_only = read_only or access.read_only or bool(staged.attributes & READ_ONLY)
         attributes = access.options.attributes | (READ_ONLY if read_only else 0)
         if not self._already_mounted(target, attributes):
+            self._require_unfenced()
             if access.exclusive:
                 self._require_no_mounts("given to a second pod under ReadWriteOncePod", staged)
             self._bind(source, target, attributes)
@@ -103,11 +109,13 @@ class Mounter:
             loop.follow_growth(self._read_only_view)
         formatting.grow_mounted(self._pool, self._volume, source)
 
-    def release(self) -> None:
-        """Make sure that nothing is using the volume, so that it can be deleted."""
-        self._require_no_mounts("deleted")
+    def release(self, action: str) -> None:
+        """Make sure that nothing is using the volume, so that it can be deleted or rolled back."""
+        self._require_no_mounts(action)
         if not self._detach_if_unused():
-            raise WrongState(f"Volume {self._volume.name} can't be deleted: something has it open.")
+            raise WrongState(
+                f"Volume {self._volume.name} can't be {action}: something has it open."
+            )
 
     def require_mounted(self, path: Path) -> None:
         places = (path, self._staged_at(path))
@@ -165,6 +173,12 @@ class Mounter:
         if mount.attributes & (attributes | READ_ONLY) != attributes:
             raise Conflict(f"{target} is mounted already, with other options: {mount.flags}.")
         return True
+
+    def _require_unfenced(self) -> None:
+        if self._volume.fenced:
+            raise WrongState(
+                f"Volume {self._volume.name} is being rolled back, and is mounted once that ends."
+            )
 
     def _require_no_mounts(self, action: str, besides: Mount | None = None) -> None:
         allowed = self._table.covered_by(besides) if besides else None

@@ -16,7 +16,7 @@ from moorage.host import freeze, loop, mounts, partitions
 from moorage.host.block import Device
 from moorage.host.mount_table import Mount, MountTable
 from moorage.pools.record import MAX_RECORD_BYTES, STORED_NAME
-from moorage.util.errors import NotFound, WrongState
+from moorage.util.errors import Busy, NotFound, WrongState
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.mount_points import STAGED_DEVICE, remove_mount_point
 
@@ -39,6 +39,10 @@ class Unmounts:
 
     async def unstage(self, volume_id: str, staging: Path) -> None:
         await self._run(volume_id, lambda unmounter: unmounter.unstage(staging), locked=True)
+
+    async def unstage_unpublished(self, volume_id: str) -> None:
+        """Unstage it unasked, or raise Busy. Kubelet keeps it staged while a new pod wants it."""
+        await self._run(volume_id, _Unmounter.unstage_unpublished, locked=True)
 
     async def thaw(self, volume_id: str) -> None:
         await self._run(volume_id, _Unmounter.thaw)
@@ -85,6 +89,19 @@ class _Unmounter:
             with contextlib.suppress(OSError):  # its disk may be gone
                 partitions.hide(device.disk, disk_label.DATA_NUMBER)
         release_loop_devices(self._name)
+
+    def unstage_unpublished(self) -> None:
+        table = MountTable.read()
+        mounts = [one for one in table if self._kubelet_made(Path(one.point))]
+        if not mounts:
+            return
+        point = Path(mounts[0].point)  # the oldest
+        try:
+            if point.is_relative_to(self._kubelet_dir / "pods"):
+                raise WrongState(f"It is in use at {point}.")
+            self.unstage(point.parent if point.name == STAGED_DEVICE else point)
+        except WrongState:
+            raise Busy(f"Volume {self._name} waits for its pods to stop.") from None
 
     def thaw(self) -> None:
         for mount in MountTable.read():

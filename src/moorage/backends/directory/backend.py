@@ -79,6 +79,15 @@ class DirectoryBackend(PoolDirectory):
 
         return Clone(volume, snapshot)
 
+    def roll_back(self, volume: Volume, snapshot: Volume) -> bool:
+        assert isinstance(self._quotas, quotas.Subvolumes)  # no other has snapshots
+        source = self.contents(snapshot).parent
+        if os.path.lexists(top := self._top(volume)):
+            self._quotas.remove(top)
+        self._quotas.snapshot(source, top)
+        self._limit(top, volume.size)
+        return True
+
     def check_snapshot(self) -> None:
         if not isinstance(self._quotas, quotas.Subvolumes):
             raise Invalid(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from moorage.backends.lvm.backend import LvmBackend, LvmSpec, lv_name
 from moorage.backends.lvm.thin_sharing import ThinFigures
-from moorage.host import thin_metadata
+from moorage.host import device_mapper, thin_metadata
 from moorage.host.commands import CommandFailed
 from moorage.host.direct_io import Watcher
 from moorage.host.extents import Range
@@ -66,6 +66,11 @@ class ThinBackend(LvmBackend):
         free = size * (1 - thin_metadata.share_used(self._lvm, _THIN_POOL))
         return SnapshotUsage(self._figures.held_by, size, int(free))
 
+    def bytes_written(self, volumes: Sequence[Volume]) -> dict[str, int]:
+        active = device_mapper.devices()
+        devices = {one.name: active.get(self._lvm.mapped_name(lv_name(one))) for one in volumes}
+        return {name: 512 * device.sectors_changed for name, device in devices.items() if device}
+
     def allocate(self, volume: Volume) -> None:
         self._create(volume, f"--virtualsize={volume.size}b", "--thin", self._lvm.path(_THIN_POOL))
 
@@ -96,6 +101,17 @@ class ThinBackend(LvmBackend):
                 self._extend(volume, volume.size)
 
         return Clone(volume, snapshot, take_suspended=snapshot_suspended)
+
+    def roll_back(self, volume: Volume, snapshot: Volume) -> bool:
+        """lvm's merge would use the snapshot up, so the kernel takes the volume anew from it."""
+        origin, target = (
+            thin_metadata.device_id(self._lvm, lv_name(one)) for one in (snapshot, volume)
+        )
+        self.attach(snapshot)  # and so the thin pool
+        with self._figures.replacing(volume), self._changing(), self._lvm.lock:
+            self._lvm.run("lvchange", "--activate=n", self._lvm.path(lv_name(volume)))
+            thin_metadata.snapshot_again(self._lvm, _THIN_POOL, origin, target)
+        return True
 
     def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None]:
         return thin_metadata.changed(self._lvm, _THIN_POOL, lv_name(base), lv_name(later))

@@ -25,33 +25,43 @@ _sym_db = _symbol_database.Default()
 from moorage.csi.proto import csi_pb2 as moorage_dot_csi_dot_proto_dot_csi__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!moorage/csi/proto/inventory.proto\x12\nmoorage.v1\x1a\x1bmoorage/csi/proto/csi.proto\"D\n\x14\x43loneTogetherRequest\x12,\n\x07volumes\x18\x01 \x03(\x0b\x32\x1b.csi.v1.CreateVolumeRequest\"c\n\x0fSetClaimRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63laim_namespace\x18\x02 \x01(\t\x12\x12\n\nclaim_name\x18\x03 \x01(\t\x12\x10\n\x08released\x18\x04 \x01(\x08\",\n\rForgetRequest\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0e\n\x0cWatchRequest\"\x06\n\x04\x44one\"\"\n\rVolumeRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\"<\n\x06Report\x12\x1f\n\x05pools\x18\x01 \x03(\x0b\x32\x10.moorage.v1.Pool\x12\x11\n\tcomplaint\x18\x02 \x01(\t\"\xd2\x03\n\x04Pool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x13\n\x0btotal_bytes\x18\x05 \x01(\x03\x12\x12\n\nfree_bytes\x18\x06 \x01(\x03\x12\x18\n\x10max_volume_bytes\x18\x07 \x01(\x03\x12\x12\n\nunit_bytes\x18\x08 \x01(\x03\x12\x15\n\rblock_devices\x18\t \x01(\x08\x12.\n\x0c\x66ree_devices\x18\n \x01(\x0b\x32\x18.moorage.v1.Pool.Devices\x12#\n\x07volumes\x18\x0b \x03(\x0b\x32\x12.moorage.v1.Volume\x12%\n\tsnapshots\x18\x0c \x03(\x0b\x32\x12.moorage.v1.Volume\x12\x14\n\x0c\x66orget_token\x18\r \x01(\t\x12\x14\n\x0c\x66ormer_names\x18\x0e \x03(\t\x12\x1b\n\x13\x63opies_while_frozen\x18\x0f \x01(\x08\x12\x1c\n\x14snapshot_space_bytes\x18\x10 \x01(\x03\x12!\n\x19snapshot_space_used_bytes\x18\x11 \x01(\x03\x1a\x18\n\x07\x44\x65vices\x12\r\n\x05sizes\x18\x01 \x03(\x03\"\xb0\x02\n\x06Volume\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x17\n\x0f\x63laim_namespace\x18\x04 \x01(\t\x12\x12\n\nclaim_name\x18\x05 \x01(\t\x12\r\n\x05ready\x18\x06 \x01(\x08\x12\x11\n\tdelivered\x18\x07 \x01(\x08\x12\x11\n\tsource_id\x18\x08 \x01(\t\x12\x10\n\x08\x64\x65leting\x18\t \x01(\x08\x12\x12\n\nfilesystem\x18\n \x01(\t\x12\x0f\n\x07\x63reated\x18\x0b \x01(\x03\x12\x10\n\x08released\x18\x0c \x01(\x08\x12\x12\n\nstorage_id\x18\r \x01(\t\x12\x14\n\x0cwithout_data\x18\x0e \x01(\x08\x12\x0f\n\x07problem\x18\x0f \x01(\t\x12\x12\n\nheld_bytes\x18\x10 \x01(\x03\x32\xe3\x03\n\tInventory\x12\x37\n\x05Watch\x12\x18.moorage.v1.WatchRequest\x1a\x12.moorage.v1.Report0\x01\x12<\n\rMarkDelivered\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x36\n\x07\x44iscard\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x39\n\x08SetClaim\x12\x1b.moorage.v1.SetClaimRequest\x1a\x10.moorage.v1.Done\x12\x33\n\x04Thaw\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x35\n\x06\x46orget\x12\x19.moorage.v1.ForgetRequest\x1a\x10.moorage.v1.Done\x12\x43\n\rCloneTogether\x12 .moorage.v1.CloneTogetherRequest\x1a\x10.moorage.v1.Done\x12;\n\x0c\x44\x65leteMember\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!moorage/csi/proto/inventory.proto\x12\nmoorage.v1\x1a\x1bmoorage/csi/proto/csi.proto\"\xb6\x01\n\x0fRollbackRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x33\n\x07members\x18\x02 \x03(\x0b\x32\".moorage.v1.RollbackRequest.Member\x12\x0c\n\x04keep\x18\x03 \x01(\x08\x12\x0e\n\x06\x63\x61ncel\x18\x04 \x01(\x08\x1a\x44\n\x06Member\x12\x11\n\tvolume_id\x18\x01 \x01(\t\x12\x13\n\x0bsnapshot_id\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\x03\"\x94\x01\n\x10RollbackResponse\x12\x0c\n\x04\x64one\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x34\n\x04kept\x18\x03 \x03(\x0b\x32&.moorage.v1.RollbackResponse.KeptEntry\x1a+\n\tKeptEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"D\n\x14\x43loneTogetherRequest\x12,\n\x07volumes\x18\x01 \x03(\x0b\x32\x1b.csi.v1.CreateVolumeRequest\"c\n\x0fSetClaimRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63laim_namespace\x18\x02 \x01(\t\x12\x12\n\nclaim_name\x18\x03 \x01(\t\x12\x10\n\x08released\x18\x04 \x01(\x08\",\n\rForgetRequest\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0e\n\x0cWatchRequest\"\x06\n\x04\x44one\"\"\n\rVolumeRequest\x12\x11\n\tvolume_id\x18\x01 \x01(\t\"<\n\x06Report\x12\x1f\n\x05pools\x18\x01 \x03(\x0b\x32\x10.moorage.v1.Pool\x12\x11\n\tcomplaint\x18\x02 \x01(\t\"\xd2\x03\n\x04Pool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x13\n\x0btotal_bytes\x18\x05 \x01(\x03\x12\x12\n\nfree_bytes\x18\x06 \x01(\x03\x12\x18\n\x10max_volume_bytes\x18\x07 \x01(\x03\x12\x12\n\nunit_bytes\x18\x08 \x01(\x03\x12\x15\n\rblock_devices\x18\t \x01(\x08\x12.\n\x0c\x66ree_devices\x18\n \x01(\x0b\x32\x18.moorage.v1.Pool.Devices\x12#\n\x07volumes\x18\x0b \x03(\x0b\x32\x12.moorage.v1.Volume\x12%\n\tsnapshots\x18\x0c \x03(\x0b\x32\x12.moorage.v1.Volume\x12\x14\n\x0c\x66orget_token\x18\r \x01(\t\x12\x14\n\x0c\x66ormer_names\x18\x0e \x03(\t\x12\x1b\n\x13\x63opies_while_frozen\x18\x0f \x01(\x08\x12\x1c\n\x14snapshot_space_bytes\x18\x10 \x01(\x03\x12!\n\x19snapshot_space_used_bytes\x18\x11 \x01(\x03\x1a\x18\n\x07\x44\x65vices\x12\r\n\x05sizes\x18\x01 \x03(\x03\"\xd7\x02\n\x06Volume\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x17\n\x0f\x63laim_namespace\x18\x04 \x01(\t\x12\x12\n\nclaim_name\x18\x05 \x01(\t\x12\r\n\x05ready\x18\x06 \x01(\x08\x12\x11\n\tdelivered\x18\x07 \x01(\x08\x12\x11\n\tsource_id\x18\x08 \x01(\t\x12\x10\n\x08\x64\x65leting\x18\t \x01(\x08\x12\x12\n\nfilesystem\x18\n \x01(\t\x12\x0f\n\x07\x63reated\x18\x0b \x01(\x03\x12\x10\n\x08released\x18\x0c \x01(\x08\x12\x12\n\nstorage_id\x18\r \x01(\t\x12\x14\n\x0cwithout_data\x18\x0e \x01(\x08\x12\x0f\n\x07problem\x18\x0f \x01(\t\x12\x12\n\nheld_bytes\x18\x10 \x01(\x03\x12\x12\n\ngeneration\x18\x11 \x01(\x03\x12\x11\n\tfenced_by\x18\x12 \x01(\t2\xaa\x04\n\tInventory\x12\x37\n\x05Watch\x12\x18.moorage.v1.WatchRequest\x1a\x12.moorage.v1.Report0\x01\x12<\n\rMarkDelivered\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x36\n\x07\x44iscard\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x39\n\x08SetClaim\x12\x1b.moorage.v1.SetClaimRequest\x1a\x10.moorage.v1.Done\x12\x33\n\x04Thaw\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x35\n\x06\x46orget\x12\x19.moorage.v1.ForgetRequest\x1a\x10.moorage.v1.Done\x12\x43\n\rCloneTogether\x12 .moorage.v1.CloneTogetherRequest\x1a\x10.moorage.v1.Done\x12;\n\x0c\x44\x65leteMember\x12\x19.moorage.v1.VolumeRequest\x1a\x10.moorage.v1.Done\x12\x45\n\x08Rollback\x12\x1b.moorage.v1.RollbackRequest\x1a\x1c.moorage.v1.RollbackResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'moorage.csi.proto.inventory_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CLONETOGETHERREQUEST']._serialized_start=78
-  _globals['_CLONETOGETHERREQUEST']._serialized_end=146
-  _globals['_SETCLAIMREQUEST']._serialized_start=148
-  _globals['_SETCLAIMREQUEST']._serialized_end=247
-  _globals['_FORGETREQUEST']._serialized_start=249
-  _globals['_FORGETREQUEST']._serialized_end=293
-  _globals['_WATCHREQUEST']._serialized_start=295
-  _globals['_WATCHREQUEST']._serialized_end=309
-  _globals['_DONE']._serialized_start=311
-  _globals['_DONE']._serialized_end=317
-  _globals['_VOLUMEREQUEST']._serialized_start=319
-  _globals['_VOLUMEREQUEST']._serialized_end=353
-  _globals['_REPORT']._serialized_start=355
-  _globals['_REPORT']._serialized_end=415
-  _globals['_POOL']._serialized_start=418
-  _globals['_POOL']._serialized_end=884
-  _globals['_POOL_DEVICES']._serialized_start=860
-  _globals['_POOL_DEVICES']._serialized_end=884
-  _globals['_VOLUME']._serialized_start=887
-  _globals['_VOLUME']._serialized_end=1191
-  _globals['_INVENTORY']._serialized_start=1194
-  _globals['_INVENTORY']._serialized_end=1677
+  _globals['_ROLLBACKRESPONSE_KEPTENTRY']._loaded_options = None
+  _globals['_ROLLBACKRESPONSE_KEPTENTRY']._serialized_options = b'8\001'
+  _globals['_ROLLBACKREQUEST']._serialized_start=79
+  _globals['_ROLLBACKREQUEST']._serialized_end=261
+  _globals['_ROLLBACKREQUEST_MEMBER']._serialized_start=193
+  _globals['_ROLLBACKREQUEST_MEMBER']._serialized_end=261
+  _globals['_ROLLBACKRESPONSE']._serialized_start=264
+  _globals['_ROLLBACKRESPONSE']._serialized_end=412
+  _globals['_ROLLBACKRESPONSE_KEPTENTRY']._serialized_start=369
+  _globals['_ROLLBACKRESPONSE_KEPTENTRY']._serialized_end=412
+  _globals['_CLONETOGETHERREQUEST']._serialized_start=414
+  _globals['_CLONETOGETHERREQUEST']._serialized_end=482
+  _globals['_SETCLAIMREQUEST']._serialized_start=484
+  _globals['_SETCLAIMREQUEST']._serialized_end=583
+  _globals['_FORGETREQUEST']._serialized_start=585
+  _globals['_FORGETREQUEST']._serialized_end=629
+  _globals['_WATCHREQUEST']._serialized_start=631
+  _globals['_WATCHREQUEST']._serialized_end=645
+  _globals['_DONE']._serialized_start=647
+  _globals['_DONE']._serialized_end=653
+  _globals['_VOLUMEREQUEST']._serialized_start=655
+  _globals['_VOLUMEREQUEST']._serialized_end=689
+  _globals['_REPORT']._serialized_start=691
+  _globals['_REPORT']._serialized_end=751
+  _globals['_POOL']._serialized_start=754
+  _globals['_POOL']._serialized_end=1220
+  _globals['_POOL_DEVICES']._serialized_start=1196
+  _globals['_POOL_DEVICES']._serialized_end=1220
+  _globals['_VOLUME']._serialized_start=1223
+  _globals['_VOLUME']._serialized_end=1566
+  _globals['_INVENTORY']._serialized_start=1569
+  _globals['_INVENTORY']._serialized_end=2123
 # @@protoc_insertion_point(module_scope)
