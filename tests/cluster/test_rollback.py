@@ -133,6 +133,8 @@ def test_an_order_is_cancelled_or_taken_up_and_is_never_replayed(cluster, rollba
     said = rollback("data", "--to", "old", "--no-wait", "--yes")
     assert "Evict the pod db, which nothing will make again." in said
     reaches(cluster, 3, "Done")
+    cluster.ready(cluster.snapshot("other", "data"))
+    assert "was not ordered" in rollback("data", "--to", "other", "--dry-run", code=1)
     assert "is done already" in rollback("data", "--to", "old", "--yes")
     cluster.ready("kept")
     cluster.running(cluster.pod("again", "data"))

@@ -142,7 +142,8 @@ def if_compatible(volume: Volume, request: CreateRequest) -> Volume:
     exists = f"The {volume.noun} {volume.name} exists"
     if volume.snapshot != request.snapshot:
         raise Conflict(f"{exists}, and volumes and snapshots can't share a name.")
-    if volume.source != (str(request.source.handle) if request.source else None):
+    wanted = str(request.source.handle) if request.source else None
+    if volume.source != wanted and (volume.snapshot or not volume.rollbacks):  # which sets it
         raise Conflict(f"{exists}, made from {volume.source or 'no source'}.")
     if volume.group != request.group:
         raise Conflict(f"{exists}, {'in another' if volume.group else 'in no'} group snapshot.")

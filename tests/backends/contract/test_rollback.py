@@ -98,6 +98,7 @@ def test_a_replayed_order_changes_nothing_and_removes_nothing(driver):
     assert not first.cancel().done
     assert read(volume) == b"new"
     assert kept in driver.snapshot_ids()
+    assert driver.create(volume.size, name=volume.name).id == volume.id  # its claim is replayed too
 
 
 def test_a_group_waits_for_all_and_a_cancel_is_final(driver):

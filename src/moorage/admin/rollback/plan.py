@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from moorage.admin import liveness, orphan_objects, steps
-from moorage.admin.cluster_state import ClusterState, owner_key
+from moorage.admin.cluster_state import ClusterState, node_label, owner_key
 from moorage.admin.rollback import choice
 from moorage.admin.steps import Plan, PlanStep
 from moorage.api import names, rollback
@@ -46,17 +46,20 @@ async def plan(cluster: ClusterState, request: Request, say: Callable[[str], Non
         return _Steps(cluster, node, *earlier, say).cancelling() if earlier else Plan()
     if not request.snapshots:
         raise Invalid("Give --to, with a snapshot or a group snapshot. See `moorage snapshots`.")
-    if earlier and (ended := _Steps(cluster, node, *earlier, say)).status.phase == "Done":
-        return ended.finishing()
-    await _require_agent(cluster, node)
     snapshots = choice.snapshots(cluster, request.namespace, list(volumes), request.snapshots)
+    if earlier and (left := _Steps(cluster, node, *earlier, say)).status.phase == "Done":
+        asked = {(claim, one.name) for claim, one in zip(volumes, snapshots, strict=True)}
+        if asked == {(one.claim, one.snapshot) for one in earlier[1].members}:
+            return left.finishing()
+        return left.finishing() + Plan(refusals=["This rollback was not ordered. Run it again."])
+    await _require_agent(cluster, node)
     members = tuple(
         choice.member(cluster, volume, claim, snapshot, keep=request.keep)
         for (claim, volume), snapshot in zip(volumes.items(), snapshots, strict=True)
     )
     order = Order(id=secrets.token_hex(8), namespace=request.namespace, members=members)
     holder = next(iter(volumes.values()))
-    if earlier and not ended.status.ended:
+    if earlier:
         if _aims(earlier[1]) != _aims(order):
             claims = " ".join(f"pvc/{one.claim}" for one in earlier[1].members)
             raise Conflict(
@@ -76,10 +79,8 @@ def _earlier(
 ) -> tuple[PersistentVolume, Order] | None:
     """An order for any of the volumes that has not been cleared away, and the PV that holds it."""
     wanted = {(volume.spec.csi.volume_handle, owner_key(volume)) for volume in volumes.values()}
-    nodes = {volume.labels.get(names.NODE_LABEL) for volume in volumes.values()}
-    for holder in (
-        one for one in cluster.own_volumes() if one.labels.get(names.NODE_LABEL) in nodes
-    ):
+    label = node_label(next(iter(volumes.values())))
+    for holder in (one for one in cluster.own_volumes() if node_label(one) == label):
         order = rollback.order_in(holder.annotations)
         if not order or rollback.status_in(holder.annotations, order).phase == "Cancelled":
             continue
@@ -170,7 +171,8 @@ class _Steps:
                         raise WrongState(refusal)
                     await asyncio.sleep(1)
         except (Exception, asyncio.CancelledError):
-            with contextlib.suppress(ApiError):
+            with contextlib.suppress(ApiError, WrongState):
+                await self._read()  # which fails if another's order has taken its place
                 await self._write(replace(self._order, cancel=True))
             raise
 
