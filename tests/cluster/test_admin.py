@@ -39,7 +39,8 @@ def test_status_volumes_and_snapshots_show_what_fills_a_node(cluster, admin):
     assert admin.items("volumes") == admin.items("volumes", "-A", "--node", "node-1") == []
     assert admin.items("-n", cluster.namespace, "volumes") == rows
     assert re.search(
-        r"monday +small +node-2 +default +32Mi +Ready", admin("snapshots", "-n", cluster.namespace)
+        r"monday +small +node-2 +default +32Mi +32Mi +Ready",
+        admin("snapshots", "-n", cluster.namespace),
     )
 
 

@@ -138,6 +138,7 @@ def test_a_released_pv_is_listed_with_its_volumes_age(cluster, admin, keep):
     made = timestamp(record(cluster, "node-1", volume)["created"] // 10**9)
     cluster.remove("pv", volume)
     until(lambda: not orphans(admin, volume)[volume]["released"])
+    until(lambda: timestamp() > made)  # both are in whole seconds
     admin("recover")
     assert cluster.get("pv", volume)["metadata"]["creationTimestamp"] > made
     cluster.claim("data", storage_class=keep)

@@ -69,8 +69,11 @@ class SnapshotFigures(ABC):
     def count_newest(self, volumes: Sequence[Volume]) -> None:
         """Count now what the volumes' writes have added to their newest snapshots."""
         for history in histories(volumes):
-            if len(history) > 1 and not history[-1].snapshot:
-                list(self._count_own(*history[-2:], at_once=True))
+            for one, following in itertools.pairwise(() if history[-1].snapshot else history):
+                # One that was the newest at its last count may include what a later one holds.
+                known = self._own.get(_key(one))
+                if not following.snapshot or (known and known.depends_on == history[-1].name):
+                    list(self._count_own(one, following, at_once=True))
 
     @contextlib.contextmanager
     def replacing(self, volume: Volume) -> Iterator[None]:

@@ -22,9 +22,9 @@ class SnapshotEvictor:
 
     def check(self, executor: PoolExecutor) -> None:
         status = executor.pool.status
+        metrics.SNAPSHOTS_GIVEN_UP.labels(executor.pool.spec.name)  # from zero, for `increase`
         if not (space := status.snapshot_space) or executor in self._tasks:
             return
-        metrics.SNAPSHOTS_GIVEN_UP.labels(executor.pool.spec.name)  # from zero, for `increase`
         # The first choice costs little, and is nearly always nothing.
         if snapshot_space.to_give_up(space, status.volumes):
             unneeded = self._unneeded()
