@@ -121,6 +121,11 @@ def allocated(path):
     return path.stat().st_blocks * 512
 
 
+def as_user(uid, gid):
+    """The start of a command. subprocess's own `user` forks, and gRPC may then abort the child."""
+    return "setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups"
+
+
 def write_durably(path, content, mode="wb", offset=0):
     with path.open(mode) as file:
         file.seek(offset)

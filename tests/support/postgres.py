@@ -15,7 +15,8 @@ from tests.support.waiting import until
 
 _USER = pwd.getpwnam("nobody")
 # With no environment, so that no PG* variable leads a client to another server.
-_AS_USER = {"user": _USER.pw_uid, "group": _USER.pw_gid, "extra_groups": [], "cwd": "/", "env": {}}
+_ISOLATED = {"cwd": "/", "env": {}}
+_AS_USER = disks.as_user(_USER.pw_uid, _USER.pw_gid)
 # Durability is as PostgreSQL ships it: each commit waits for fdatasync.
 _SETTINGS = (
     "listen_addresses=",
@@ -39,9 +40,9 @@ def running(data: Path) -> Iterator[Path]:
     """Serve this data directory, and yield the directory of the socket."""
     with tempfile.TemporaryDirectory(prefix="moorage-postgres-") as name:
         sockets, settings = _give_to_user(Path(name)), (f"--{one}" for one in _SETTINGS)
-        command = [_program("postgres"), "-D", data, "-k", sockets, *settings]
+        command = [*_AS_USER, _program("postgres"), "-D", data, "-k", sockets, *settings]
         with (sockets / "log").open("w") as log:
-            server = subprocess.Popen(command, stderr=log, **_AS_USER)
+            server = subprocess.Popen(command, stderr=log, **_ISOLATED)
 
         def answers() -> str:
             if server.poll() is not None:
@@ -59,8 +60,17 @@ def running(data: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def under_load(sockets: Path) -> Iterator[None]:
     """Run pgbench's default transaction without pause. If it stops by itself, that is an error."""
-    command = [_program("pgbench"), "-h", sockets, "-n", "--client=4", "--time=3600", "postgres"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, **_AS_USER) as pgbench:
+    command = [
+        *_AS_USER,
+        _program("pgbench"),
+        "-h",
+        sockets,
+        "-n",
+        "--client=4",
+        "--time=3600",
+        "postgres",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **_ISOLATED) as pgbench:
         try:
             yield
             assert pgbench.poll() is None, pgbench.stderr.read()
@@ -101,7 +111,7 @@ def _pgbench(sockets: Path, *flags: str) -> str:
 
 
 def _run(program: str, *arguments: object) -> str:
-    return disks.run(_program(program), *arguments, **_AS_USER)
+    return disks.run(*_AS_USER, _program(program), *arguments, **_ISOLATED)
 
 
 def _program(name: str) -> Path:

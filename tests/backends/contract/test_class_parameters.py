@@ -37,7 +37,7 @@ def write_one_sector(path, content):
 def test_a_new_volume_is_empty_and_anyone_can_write_to_it(driver, kind, filesystem):
     with create(driver, filesystem=filesystem).mounted() as path:
         assert (os.listdir(path), mode_of(path)) == ([], 0o2777)
-        disks.run("touch", "note", cwd=path, user=1000, group=1000)
+        disks.run(*disks.as_user(1000, 1000), "touch", "note", cwd=path)
 
 
 @on(lambda kind: kind.name in ("default", "subvolumes"))
