@@ -217,6 +217,8 @@ class _Steps:
             return
         if await self._kube.get(Content, Key("", name)) is None:
             await self._kube.create(Content, content)
+        # Until they are bound, deleting the snapshot would leave the content and its data behind.
+        await steps.wait_for(self._kube, snapshot, lambda found: found.status.ready_to_use)
 
     async def _pods(self) -> list[Pod]:
         users = await self._cluster.scheduled_pods(namespace := self._order.namespace)
