@@ -17,7 +17,8 @@ from tests.support.driver import Driver, Volume, file_pool
 from tests.support.waiting import until
 
 BLOCK, ROUNDS, WRITES_A_SECOND = 4 * KiB, 7, 1000
-SNAPSHOTS, IDLE_SECONDS, WRITER_ROUNDS = 200, 60, 10
+SNAPSHOTS, IDLE_SECONDS, WRITER_ROUNDS = 200, 120, 30
+COUNTING_SHARE = 0.1  # of a core. Counting takes several times that
 
 
 def fragment(volume: Volume, image: Path, wanted: int) -> Path:
@@ -85,23 +86,30 @@ def processor_seconds(driver: Driver) -> float:
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
+def processor_share(driver: Driver, seconds: float) -> float:
+    before = processor_seconds(driver)
+    time.sleep(seconds)
+    return (processor_seconds(driver) - before) / seconds
+
+
+def peak_bytes(driver: Driver) -> int:
+    status = Path(f"/proc/{driver.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * KiB
+
+
 def many_snapshots(driver: Driver, pool: Path) -> list[Figure]:
     volume = driver.create(300 * MiB, "ext4").stage()
     data = fragment(volume, pool / f"volumes/{volume.name}.img", 50_000)
     for number in range(SNAPSHOTS):
         disks.write_durably(data, os.urandom(BLOCK), "r+b", number * BLOCK)
         volume.snapshot()
-    free = driver.free()
+    peak = peak_bytes(driver)
     driver.restart()
     started = time.monotonic()
-    until(lambda: time.sleep(1) or driver.report().pools[0].free_bytes >= free - MiB, timeout=900)
+    until(lambda: processor_share(driver, 5) < COUNTING_SHARE, timeout=1800)
     print(f"  After a restart, it counted them in {time.monotonic() - started:.0f} s.", flush=True)
-    time.sleep(10)
-    before = processor_seconds(driver)
-    time.sleep(IDLE_SECONDS)
-    status = Path(f"/proc/{driver.process.pid}/status").read_text()
-    peak = int(status.partition("VmHWM:")[2].split()[0]) * KiB
-    share = (processor_seconds(driver) - before) / IDLE_SECONDS
+    share = processor_share(driver, IDLE_SECONDS)
+    peak = max(peak, peak_bytes(driver))
     return [
         Figure(f"Peak MiB with {SNAPSHOTS} snapshots", peak / MiB),
         Figure("Per cent of a core while idle", 100 * share),

@@ -18,6 +18,7 @@ _QUICK_THREADS = 8
 _MAX_RUNNING_PER_QUEUE = 4
 _STALL_SECONDS = 30
 _COALESCE_SECONDS = 0.1
+_MIN_POLL_SECONDS = 0.04
 _DRAIN_SECONDS = 2  # how long a working pool holds up new operations in order to be opened again
 
 
@@ -105,8 +106,9 @@ class PoolExecutor:
                 self.pool.fail(error)
             self.tried.set()
             self._announce_change(announce)
-            await asyncio.sleep(_COALESCE_SECONDS)
-            await wait_for_event(self._wake, self.pool.poll_seconds)
+            pause = max(self.pool.poll_seconds, _MIN_POLL_SECONDS)
+            await asyncio.sleep(min(pause, _COALESCE_SECONDS))
+            await wait_for_event(self._wake, max(0, pause - _COALESCE_SECONDS))
 
     async def close(self) -> None:
         self.pool.fail(Unavailable("It is no longer in the pools file."))
