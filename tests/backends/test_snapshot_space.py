@@ -104,3 +104,24 @@ def test_a_snapshot_that_a_rollback_waits_for_is_not_given_up(start_driver, home
     assert volume.publish().read_bytes() == before
     # It holds nothing now, and the figure from before must not cost it its place.
     until(lambda: held(driver) == {"old": 0})
+
+
+@pytest.mark.parametrize(
+    ("changed", "room", "kept_mib"), [(12, 32, 32), (4, 0, 4), (12, 0, None)], ids=str
+)
+def test_keeping_what_a_rollback_replaces_costs_no_snapshot(
+    start_driver, home, changed, room, kept_mib
+):
+    disk = disks.make_filesystem(home / "disk", 640 * MiB)
+    driver = start_driver([file_pool(disk, snapshotSpace="20Mi", size=f"{52 + room}Mi")])
+    volume = driver.create(32 * MiB, "block")
+    overwrite(device := volume.stage().publish(), 0, 32)
+    order = RollbackOrder(driver, (volume, volume.snapshot("old")))
+    overwrite(device, 0, changed)
+    volume.unpublish()
+    if kept_mib is None:
+        with refused(Code.RESOURCE_EXHAUSTED, "snapshotSpace holds 24Mi of 20Mi", "--no-keep"):
+            order.send()
+        return
+    (kept,) = order.send().kept.values()
+    until(lambda: held(driver) == {"old": changed, kept.rpartition(":")[2]: kept_mib})

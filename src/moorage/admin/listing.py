@@ -141,7 +141,7 @@ def snapshots(cluster: ClusterState, namespace: str, node: str) -> list[Snapshot
                 namespace=owner.namespace,
                 snapshot=owner.name,
                 content=content.name,
-                source=snapshot.spec.source.persistent_volume_claim_name if snapshot else "",
+                source=snapshot.origin if snapshot else "",
                 node=location.node,
                 pool=location.pool,
                 size_bytes=content.status.restore_size,

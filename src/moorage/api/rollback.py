@@ -10,6 +10,7 @@ import msgspec
 from moorage.util.errors import Invalid
 
 ORDER, STATUS = "moorage.dev/rollback", "moorage.dev/rollback-status"
+KEPT_FROM = "moorage.dev/kept-from"  # on the VolumeSnapshot of what was replaced: its claim
 FEATURE = "rollback"  # in the NodeStorage of an agent that takes these orders
 # A rollback that hasn't started by then is cancelled, so that a forgotten one surprises nobody.
 WAIT_MINUTES = 15

@@ -1,6 +1,7 @@
 """The snapshot.storage.k8s.io API, and the marks that its controller and sidecars agree on."""
 
 from moorage.api import names
+from moorage.api.rollback import KEPT_FROM
 from moorage.kube.objects import Api, Body, Object, Part, Reference
 from moorage.kube.storage import SNAPSHOT_GROUP
 from moorage.kube.timestamps import timestamp
@@ -64,6 +65,11 @@ class Snapshot(Object, frozen=True):
     api = Api(_VERSION, "VolumeSnapshot", "volumesnapshots")
     spec: SnapshotSpec
     status: SnapshotStatus = SnapshotStatus()
+
+    @property
+    def origin(self) -> str:
+        """The name of the claim that it is of, if that is known."""
+        return self.spec.source.persistent_volume_claim_name or self.annotations.get(KEPT_FROM, "")
 
 
 class SnapshotContentSource(Part, frozen=True):

@@ -35,6 +35,7 @@ class CreateRequest:
     snapshot: bool = False
     owner: Owner | None = None
     group: Group | None = None
+    in_full: bool = False  # a snapshot that is to be charged so, though there is a snapshotSpace
     sector_size: SectorSize | None = None
     root_mode: int = DEFAULT_ROOT_MODE
     mkfs_options: str = ""
@@ -63,6 +64,7 @@ def new_record(
         raise OutOfRange(
             f"Pool {pool} would make this volume {size} bytes, past its limit of {request.limit}."
         )
+    lasting = request.snapshot and not request.owner
     return Volume(
         id=str(Handle(pool, request.name)),
         size=size,
@@ -79,8 +81,8 @@ def new_record(
         source=origin.id if origin else None,
         owner=request.owner,
         group=request.group,
-        in_snapshot_space=request.snapshot and not request.owner and bool(status.snapshot_space),
-        delivered=request.snapshot and not request.owner,
+        in_snapshot_space=lasting and not request.in_full and bool(status.snapshot_space),
+        delivered=lasting,
     )
 
 

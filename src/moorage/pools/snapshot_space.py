@@ -33,9 +33,10 @@ class SnapshotSpace:
     def warning(self) -> str:
         if not self.reaches(WARN_SHARE):
             return ""
+        when = "now" if self.reaches(STOP_SHARE) else f"from {STOP_SHARE:.0%}"
         return (
-            f"Its snapshotSpace {self.describe()}. It takes no new snapshots from "
-            f"{STOP_SHARE:.0%}, and gives up the oldest at {GIVE_UP_SHARE:.0%}. "
+            f"Its snapshotSpace {self.describe()}. It takes no new snapshots "
+            f"{when}, and gives up the oldest at {GIVE_UP_SHARE:.0%}. "
             "Delete snapshots, or raise snapshotSpace."
         )
 

@@ -15,7 +15,9 @@ from moorage.volumes.manager import VolumeManager
 from moorage.volumes.together import Member, create_together
 
 
-async def create_group(volumes: VolumeManager, name: str, sources: list[Handle]) -> list[Volume]:
+async def create_group(
+    volumes: VolumeManager, name: str, sources: list[Handle], in_full: Collection[str] = ()
+) -> list[Volume]:
     """Snapshot each volume into its own pool. A repeat finds them even if the volumes are gone."""
     found, wanted = members(volumes, name), set(map(str, sources))
     for one in found:
@@ -23,7 +25,10 @@ async def create_group(volumes: VolumeManager, name: str, sources: list[Handle])
             raise Conflict(f"The group snapshot {name} exists, made from other volumes.")
     if len(found) < len(sources):
         group = Group(name, len(sources))
-        requests = [_member(volumes, group, *numbered) for numbered in enumerate(sorted(sources))]
+        requests = [
+            _member(volumes, group, index, source, in_full=source.name in in_full)
+            for index, source in enumerate(sorted(sources))
+        ]
         found = await create_together(volumes, name, requests)
     for one in found:
         if not one.delivered:
@@ -63,14 +68,16 @@ def _checked_members(volumes: VolumeManager, name: str, listed: Collection[str])
     return found
 
 
-def _member(volumes: VolumeManager, group: Group, index: int, handle: Handle) -> Member:
+def _member(
+    volumes: VolumeManager, group: Group, index: int, handle: Handle, *, in_full: bool
+) -> Member:
     target = volumes.locate(source := ContentSource(handle, snapshot=False))
     try:
         target.pool.backend.check_snapshot()
     except Invalid as error:  # CSI's code for volumes that can't be taken together
         raise WrongState(f"Volume {handle.name} can't be in a group snapshot. {error}") from None
     name = stored_name(member_name(group.name, index))
-    return target, CreateRequest(name, source=source, snapshot=True, group=group)
+    return target, CreateRequest(name, source=source, snapshot=True, group=group, in_full=in_full)
 
 
 async def _deliver(volumes: VolumeManager, handle: Handle) -> None:

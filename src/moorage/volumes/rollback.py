@@ -10,18 +10,19 @@ started, all must finish. The records then say all that is needed, so the order 
 import functools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from moorage.api.capacity import MAX_TOGETHER
 from moorage.api.rollback import WAIT_MINUTES, kept_group
 from moorage.host import files
-from moorage.pools import rollback_rules, sizing
+from moorage.pools import rollback_rules
 from moorage.pools.executor import Queue
 from moorage.pools.pool import Pool
 from moorage.pools.progress import Progress
 from moorage.pools.record import Handle, Phase, Rollback, Volume
-from moorage.pools.sizing import CreateRequest
+from moorage.pools.snapshot_space import STOP_SHARE
+from moorage.pools.status import PoolStatus
 from moorage.transfer.copy import copy_locally
 from moorage.util.errors import (
     Busy,
@@ -32,6 +33,7 @@ from moorage.util.errors import (
     Unavailable,
     WrongState,
 )
+from moorage.util.quantity import human_size
 from moorage.volumes import group_snapshots
 from moorage.volumes.clone import make_mountable
 from moorage.volumes.locks import SOURCE_TIMEOUT_SECONDS
@@ -114,8 +116,12 @@ class _Work:
         for handle in handles:
             await self._unmounts.unstage_unpublished(str(handle))
             await self._volumes.change(handle, functools.partial(self._require_idle, handle))
+        in_full: set[str] = set()
         if self._order.keep:
-            await group_snapshots.create_group(self._volumes, self._kept, handles)
+            if len(group_snapshots.members(self._volumes, self._kept)) < len(handles):
+                await group_snapshots.delete_group(self._volumes, self._kept, ())
+                await self._locked(handles, lambda held: in_full.update(_kept_in_full(held)))
+            await group_snapshots.create_group(self._volumes, self._kept, handles, in_full)
 
     def _fence(self, held: Sequence[tuple[Pool, Volume]]) -> None:
         order, fenced = self._order, []
@@ -123,9 +129,9 @@ class _Work:
             if not volume.rollback or volume.rollback.order != order.id:
                 snapshot = self._snapshot(pool, volume, member.snapshot)
                 rollback_rules.require_suits(volume, snapshot, member.generation)
-                if order.keep:
-                    _require_room_to_keep(pool, volume)
                 fenced.append((pool, rollback_rules.fenced(volume, order.id, snapshot, len(held))))
+        if order.keep:  # a refusal now spares the pods
+            _kept_in_full(fenced)
         for pool, volume in fenced:
             pool.save(volume)
 
@@ -188,17 +194,36 @@ def _state(volume: Volume) -> Rollback:
     return volume.rollback
 
 
-def _require_room_to_keep(pool: Pool, volume: Volume) -> None:
-    """A refusal now spares the pods, though only taking the snapshot can be sure."""
-    with pool.charging() as status:
-        kept = sizing.new_record(CreateRequest("kept", snapshot=True), volume, "any", status)
-        try:
-            sizing.require_room(kept, pool.spec.name, status)
-        except NoRoom as error:
-            raise NoRoom(
-                f"The present state of volume {volume.name} can't be kept. {error} "
-                "With --no-keep a rollback needs no room."
-            ) from None
+def _kept_in_full(held: Sequence[tuple[Pool, Volume]]) -> set[str]:
+    """The volumes whose present state can be charged in full, so that it is never given up.
+
+    Raises NoRoom unless the others' fit their snapshotSpace without costing it a snapshot.
+    """
+    in_full, statuses = set(), dict[Pool, PoolStatus]()
+    for pool, volume in held:
+        with pool.charging() as fresh:
+            status = statuses.get(pool, fresh)
+        room, space = status.capacity, status.snapshot_space
+        if volume.size <= room.largest:
+            in_full.add(volume.name)
+            statuses[pool] = replace(status, capacity=room.after(volume.size, None))
+            continue
+        lack = f"It needs {human_size(volume.size)}, and {status.shortage(pool.spec.name)}"
+        snapshot = _snapshot_for(pool, volume)
+        if space and (ranges := pool.backend.changed_ranges(snapshot, volume)):
+            changed = sum(end - start for start, end in ranges)
+            # The snapshot goes on counting as much, and its figure may be out of date.
+            figures = {snapshot.name: max(changed, space.held.get(snapshot.name, 0))}
+            after = replace(space, held={**space.held, **figures, volume.name: changed})
+            if not after.reaches(STOP_SHARE):
+                statuses[pool] = replace(status, snapshot_space=after)
+                continue
+            lack += f" With it, the snapshotSpace {after.describe()}, which is too much."
+        raise NoRoom(
+            f"The present state of volume {volume.name} can't be kept. {lack} "
+            "With --no-keep a rollback needs no room."
+        )
+    return in_full
 
 
 def _snapshot_for(pool: Pool, volume: Volume) -> Volume:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from moorage.admin import lookup
-from moorage.admin.cluster_state import ClusterState
+from moorage.admin.cluster_state import ClusterState, handle_of
 from moorage.api import names, rollback
 from moorage.api.capacity import MAX_TOGETHER
 from moorage.kube.client import MAX_NAME
@@ -30,8 +30,10 @@ def volumes(
     found = {}
     for text in given:
         kind, name = _kind_and_name(text)
-        if kind not in ("", *_CLAIM) or name in found:
-            raise Invalid(f"{text!r} is not one more claim. Name each once, as pvc/NAME.")
+        if kind not in ("", *_CLAIM):
+            raise Invalid(f"{text!r} is no claim. Write pvc/NAME.")
+        if name in found:
+            raise Invalid(f"The claim {name} is named twice. Name each once.")
         if (claim := cluster.claims.get(key := Key(namespace, name))) is None:
             raise lookup.not_found("claim", key, (one.key for one in cluster.claims))
         volume = cluster.volume_of(claim)
@@ -68,7 +70,7 @@ def snapshots(
     if len(alone) != len(found) or len(alone) != len(claims):
         raise Invalid("Give --to one group snapshot, or one snapshot for each claim, in order.")
     for claim, snapshot in zip(claims, alone, strict=True):
-        if (origin := snapshot.spec.source.persistent_volume_claim_name) in set(claims) - {claim}:
+        if (origin := snapshot.origin) in set(claims) - {claim}:
             raise Invalid(
                 f"The snapshot {snapshot.name} is of {origin}, and would go to {claim}. "
                 "Give the snapshots in the order of their claims."
@@ -77,7 +79,7 @@ def snapshots(
 
 
 def member(
-    cluster: ClusterState, volume: PersistentVolume, claim: str, snapshot: Snapshot, *, keep: bool
+    cluster: ClusterState, volume: PersistentVolume, claim: str, snapshot: Snapshot, keep_as: str
 ) -> rollback.Member:
     content, place = _content(cluster, snapshot), cluster.locate(volume)
     what, theirs = f"The snapshot {snapshot.name}", cluster.locate(content)
@@ -101,7 +103,7 @@ def member(
         generation=generation,
         snapshot=snapshot.name,
         snapshot_handle=content.status.snapshot_handle,
-        keep_as=_unused_name(cluster, snapshot.key.namespace, claim, generation) if keep else "",
+        keep_as=keep_as,
     )
 
 
@@ -146,16 +148,29 @@ def _content(cluster: ClusterState, snapshot: Snapshot) -> Content:
     content = cluster.contents.named(snapshot.status.bound_volume_snapshot_content_name)
     if snapshot.deleting:
         raise WrongState(f"{what} is being deleted.")
+    if content and content.given_up:
+        raise Invalid(f"{what} {GIVEN_UP_MESSAGE}")
     if not (snapshot.status.ready_to_use and content and content.bound_to(snapshot)):
         raise WrongState(f"{what} is not ready. See `moorage explain snapshot/{snapshot.name}`.")
-    if content.given_up:
-        raise Invalid(f"{what} {GIVEN_UP_MESSAGE}")
     if content.spec.driver != names.DRIVER:
         raise Invalid(f"{what} was made by {content.spec.driver}. {_RESTORE}")
     return content
 
 
-def _unused_name(cluster: ClusterState, namespace: str, claim: str, generation: int) -> str:
-    stem = claim[: MAX_NAME - 40].rstrip(".-")
-    choices = (f"{stem}-before-rollback-{number}" for number in itertools.count(generation + 1))
-    return next(name for name in choices if not cluster.snapshots.get(Key(namespace, name)))
+def kept_names(
+    cluster: ClusterState, namespace: str, claims: dict[str, PersistentVolume]
+) -> dict[str, str]:
+    """By claim, an unused name for what it holds now. All end in the same number."""
+    reports = ((cluster.locate(one).report, handle_of(one)) for one in claims.values())
+    orders = max(
+        (pool.generation_of(names.name_in(one)) for pool, one in reports if pool), default=0
+    )
+    choices = (
+        {
+            claim: f"{claim[: MAX_NAME - 40].rstrip('.-')}-before-rollback-{number}"
+            for claim in claims
+        }
+        for number in itertools.count(orders + 1)
+    )
+    taken = {one.name for one in cluster.snapshots if one.key.namespace == namespace}
+    return next(choice for choice in choices if taken.isdisjoint(choice.values()))

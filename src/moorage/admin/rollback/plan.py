@@ -53,8 +53,9 @@ async def plan(cluster: ClusterState, request: Request, say: Callable[[str], Non
             return left.finishing()
         return left.finishing() + Plan(refusals=["This rollback was not ordered. Run it again."])
     await _require_agent(cluster, node)
+    kept = choice.kept_names(cluster, request.namespace, volumes) if request.keep else {}
     members = tuple(
-        choice.member(cluster, volume, claim, snapshot, keep=request.keep)
+        choice.member(cluster, volume, claim, snapshot, kept.get(claim, ""))
         for (claim, volume), snapshot in zip(volumes.items(), snapshots, strict=True)
     )
     order = Order(id=secrets.token_hex(8), namespace=request.namespace, members=members)
@@ -117,15 +118,12 @@ class _Steps:
             if refusal := await self._evict(pod, dry_run=True):
                 raise WrongState(refusal)
         members = self._order.members
-        taken = {one.name: one.status.creation_time or "an unknown time" for one in snapshots}
+        taken = {one.name: one for one in snapshots}
         lines = [
             f"Keep new pods from mounting {self._claims}, on {self._node}.",
             *map(_eviction, pods),
             *map(_keeping, members),
-            *(
-                f"Roll {one.claim} back to the snapshot {one.snapshot}, of {taken[one.snapshot]}."
-                for one in members
-            ),
+            *(_going_back(one.claim, taken[one.snapshot]) for one in members),
         ]
         if not wait and members[0].keep_as:
             lines.append("Return at once. Run this again later, to name the kept snapshots.")
@@ -209,16 +207,19 @@ class _Steps:
         mode = (volume or self._holder).spec.volume_mode
         content = orphan_objects.content_for(handle, self._node, mode, owner._asdict(), "Delete")
         source = {"volumeSnapshotContentName": (name := content["metadata"]["name"])}
-        if (snapshot := await self._kube.get(Snapshot, owner)) is None:
-            body = {"metadata": owner._asdict(), "spec": {"source": source}}
-            snapshot = await self._kube.create(Snapshot, body)
-        if snapshot.spec.source.volume_snapshot_content_name != name:
+        snapshot = await self._kube.get(Snapshot, owner)
+        if snapshot and snapshot.spec.source.volume_snapshot_content_name != name:
             self._say(f"The name {owner} is taken, so `moorage orphans` lists what was kept.")
             return
         if await self._kube.get(Content, Key("", name)) is None:
             await self._kube.create(Content, content)
+        metadata = {**owner._asdict(), "annotations": {rollback.KEPT_FROM: member.claim}}
+        body = {"metadata": metadata, "spec": {"source": source}}
+        snapshot = snapshot or await self._kube.create(Snapshot, body)
         # Until they are bound, deleting the snapshot would leave the content and its data behind.
-        await steps.wait_for(self._kube, snapshot, lambda found: found.status.ready_to_use)
+        await steps.wait_for(
+            self._kube, snapshot, lambda now: now.status.bound_volume_snapshot_content_name
+        )
 
     async def _pods(self) -> list[Pod]:
         users = await self._cluster.scheduled_pods(namespace := self._order.namespace)
@@ -272,6 +273,12 @@ def _eviction(pod: Pod) -> str:
     if any(owner.controller for owner in pod.metadata.owner_references):
         return f"Evict the pod {pod.name}."
     return f"Evict the pod {pod.name}, which nothing will make again."
+
+
+def _going_back(claim: str, snapshot: Snapshot) -> str:
+    foreign = f"the claim {snapshot.origin} at " if snapshot.origin not in ("", claim) else ""
+    time = snapshot.status.creation_time or "an unknown time"
+    return f"Roll {claim} back to the snapshot {snapshot.name}, of {foreign}{time}."
 
 
 def _keeping(member: Member) -> str:
