@@ -5,10 +5,12 @@ import os
 import uuid
 
 import grpc
+import pytest
 
 from moorage.host.filesystems import FILESYSTEMS
 from tests.faults.rig import SIZE
 from tests.support import disks
+from tests.support.moves import MoveOrder
 from tests.support.rollbacks import RollbackOrder
 
 
@@ -318,6 +320,76 @@ class Rollback(Operation):
             volume.delete()
 
 
+class Move(Operation):
+    """Of two volumes that change after the first pass. The driver is both ends of the link."""
+
+    @property
+    def subjects(self):
+        pool, names = self.driver.pool(), {one.name for one in self.volumes}
+        names |= {one["target_id"].rpartition(":")[2] for one in self.order.members}
+        return names | {one.name for one in pool.snapshots if one.move_id == self.order.id}
+
+    def prepare(self):
+        self.volumes = [self.driver.create(SIZE).stage() for _ in range(2)]
+        for volume in self.volumes:
+            self.rig.write_note(volume)
+        self.order = MoveOrder(self.driver, self.driver, *self.volumes)
+        self.fenced = self.committed = False
+
+    def run(self):
+        if not self.fenced:
+            self.order.one_round()
+            for volume in self.volumes:
+                self.rig.write_note(volume.stage())
+            self.fenced = True
+        if not self.committed:
+            self.order.commit()
+            self.committed = True
+        self.end()
+
+    def end(self):
+        self.order.finish()
+
+    def check_unfinished(self):
+        """Once a new copy can be mounted, no old one can."""
+        stored = {one.id: one for one in self.driver.pool().volumes}
+        if any(one["target_id"] in self.driver.volume_ids() for one in self.order.members):
+            for volume in (one for one in self.volumes if one.id in stored):
+                with pytest.raises(grpc.RpcError):
+                    volume.stage()
+
+    def check(self):
+        for volume, copy in zip(self.volumes, self.order.copies, strict=True):
+            self.check_note(copy, volume.note)
+            assert volume.id not in self.driver.volume_ids()
+
+    def undo(self):
+        for copy in self.order.copies:
+            copy.delete()
+
+
+class MoveBack(Move):
+    """From the latest point, when the target has committed."""
+
+    def prepare(self):
+        super().prepare()
+        self.order.commit()
+        self.fenced = self.committed = True
+
+    def end(self):
+        assert self.order.at_target("ABANDON").state == "Abandoned"
+        assert self.order.at_source("RELEASE") == "Released"
+
+    def check(self):
+        for volume, copy in zip(self.volumes, self.order.copies, strict=True):
+            self.check_note(volume, volume.note)
+            assert copy.id not in self.driver.volume_ids()
+
+    def undo(self):
+        for volume in self.volumes:
+            volume.delete()
+
+
 class Restore(Operation):
     """From a snapshot. Where the pool has none, it clones a volume that is not in use."""
 
@@ -355,5 +427,5 @@ class Copy(Restore):
 
 ALL = (
     *(Create, Stage, Publish, Unmount, Snapshot, Restore, Copy),
-    *(Resize, StageGrown, Delete, ResizeXfs, GroupSnapshot, Rollback),
+    *(Resize, StageGrown, Delete, ResizeXfs, GroupSnapshot, Rollback, Move, MoveBack),
 )

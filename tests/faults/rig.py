@@ -61,7 +61,7 @@ class Rig:
             self._cycle_power()
         elif fault is Fault.KILL:
             self.driver.restart()
-        self._check(others, operation.subjects)
+        self._check(others, lambda: operation.subjects)
         if not acknowledged:
             operation.check_unfinished()
             until(lambda: _succeeds(operation.run), what="the repeated operation")
@@ -70,9 +70,9 @@ class Rig:
         self._check(others)
         return struck
 
-    def _check(self, others, subjects=frozenset()):
+    def _check(self, others, subjects=frozenset):
         """Only the subjects may have come or gone."""
-        until(lambda: self._is_settled(others, subjects))
+        until(lambda: self._is_settled(others, subjects()))
         assert (self.tenant.staging / "note").read_bytes() == self.tenant.note
         self.write_note(self.tenant)
 

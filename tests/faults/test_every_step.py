@@ -20,14 +20,19 @@ def steps(kind, operation, fault):
     if EVERYTHING:
         return itertools.count(1)
     # These have many times the steps of the others.
-    long = operation in (operations.GroupSnapshot, operations.Rollback)
+    long = {
+        operations.GroupSnapshot: 1,
+        operations.Rollback: 1,
+        operations.Move: 4,
+        operations.MoveBack: 1,
+    }.get(operation, 0)
     if kind.name == "default" and fault in (Fault.KILL, Fault.HANG):
-        return itertools.count(1, STRIDE if long else 1)
+        return itertools.count(1, long * STRIDE or 1)
     # The rest take turns with the faults. In the emulated guest each try takes seconds.
     faults = (Fault.POWER_CUT, Fault.EIO, Fault.KILL, Fault.ENOSPC)
     turn = KINDS.index(kind) + operations.ALL.index(operation)
     if not kind.in_guest and fault == faults[turn % len(faults)]:
-        return itertools.count(2, 3 * STRIDE if long else STRIDE)
+        return itertools.count(2, 3 * long * STRIDE or STRIDE)
     return None
 
 

@@ -19,6 +19,7 @@ from moorage.transfer.server import CopyServer
 from moorage.transfer.tls import TlsIdentity
 from moorage.volumes.export import Exporter
 from moorage.volumes.manager import VolumeManager
+from moorage.volumes.moves.passes import PassSender
 from moorage.volumes.remote_clone import RemoteCloner
 from tests.support.driver import Code, Driver, Volume
 
@@ -65,6 +66,9 @@ class _PeersInFiles:
         *grant, others = json.loads((self._home / f"{claim}.grant").read_text())
         return Grant(*grant, tuple(OtherClone(*other) for other in others))
 
+    async def grant_move(self, caller, namespace, move, handle):
+        return move
+
 
 async def serve(home, identity):
     volumes, peers = VolumeManager(PoolManager(KINDS, home / "kubelet")), _PeersInFiles(home)
@@ -72,8 +76,9 @@ async def serve(home, identity):
     listener = socket.create_server(("127.0.0.1", 0))
     (home / "peer").write_text(json.dumps([*listener.getsockname(), identity.certificate]))
     remote = RemoteCloner(volumes, identity, peers, home.name)
-    async with serving_driver(home / "csi.sock", volumes, "node-1", home / "kubelet", remote):
-        await CopyServer(Exporter(volumes), identity, peers, None).serve(listener)
+    passes, kubelet = PassSender(volumes), home / "kubelet"
+    async with serving_driver(home / "csi.sock", volumes, "node-1", kubelet, remote, passes):
+        await CopyServer(Exporter(volumes), passes, identity, peers, None).serve(listener)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ from hypothesis import strategies as st
 from moorage.pools.record import Mark, Resume, Volume
 from moorage.transfer import wire
 from moorage.transfer.server import CopyServer
-from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave, Reader
+from moorage.transfer.stream import CHUNK_BYTES, Data, Reader
+from moorage.transfer.tree import Entry, Leave
 from moorage.transfer.wire import End, Hello, Link, Offer, Refusal, Request
 from moorage.transfer.writers import writing
 from moorage.util.aio import run_together
@@ -164,7 +165,7 @@ def test_the_port_is_still_served_after_an_accept_fails():
             asked.set()
             raise Unavailable(f"{node} is unknown.")
 
-        server = CopyServer(mock.Mock(), mock.Mock(), mock.Mock(find=find), None)
+        server = CopyServer(mock.Mock(), mock.Mock(), mock.Mock(), mock.Mock(find=find), None)
         with Failing() as listener:
             listener.bind(("127.0.0.1", 0))
             listener.listen()

@@ -8,7 +8,8 @@ import pytest
 
 from moorage.pools.record import Mark
 from moorage.transfer.copy import Contents, copy_locally, verify
-from moorage.transfer.stream import MAX_DEPTH, Data, Entry, Leave, Reader
+from moorage.transfer.stream import Data, Reader
+from moorage.transfer.tree import MAX_DEPTH, Entry, Leave
 from moorage.transfer.writers import writing
 from moorage.util.errors import Invalid, OutOfRange
 from moorage.util.quantity import MiB

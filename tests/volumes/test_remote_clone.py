@@ -7,33 +7,11 @@ import pytest
 
 from moorage.host.block import Device
 from moorage.util.quantity import MiB
-from tests.guest import plugin
 from tests.support import disks, trees, workloads
 from tests.support.copying_driver import CopyingDriver
-from tests.support.disks import scratch_directory
 from tests.support.driver import Code, file_pool, refused
-from tests.support.kinds import KINDS
 
 pytestmark = pytest.mark.root
-
-
-@pytest.fixture(scope="module")
-def both():
-    with scratch_directory() as home:
-        if plugin.BOOT:
-            pools = [file_pool(disks.make_filesystem(home / "disk", 512 * MiB, "ext4") / "pool")]
-            for name in ("thick", "thin"):
-                device = str(disks.make_device(home / f"{name}.dev", 512 * MiB))
-                settings = {
-                    "volumeGroup": f"far-{name}",
-                    "devices": [device],
-                    "thin": name == "thin",
-                }
-                pools.append({"name": name, "type": "lvm", **settings})
-        else:
-            pools = [kind.pool(home) for kind in KINDS if not kind.in_guest]
-        with CopyingDriver(home, pools).running() as driver:
-            yield driver
 
 
 @pytest.mark.parametrize(

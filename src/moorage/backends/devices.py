@@ -4,7 +4,7 @@ import contextlib
 import glob
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from moorage.backends.disk import disk_label
@@ -32,6 +32,14 @@ def matching(globs: Sequence[str]) -> dict[Device, str]:
             if (device := Device.at(path)) and device.size and not _is_a_volume(device):
                 found.setdefault(device, path)
     return found
+
+
+def paths_of(found: Iterable[Device], globs: Sequence[str]) -> dict[Device, tuple[str, ...]]:
+    """Each device's path in the kernel, and the one that the globs find if that is another."""
+    named = matching(globs)
+    return {
+        one: tuple(dict.fromkeys([str(one.path), named.get(one, str(one.path))])) for one in found
+    }
 
 
 def absence(globs: Sequence[str]) -> str:

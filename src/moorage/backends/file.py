@@ -48,7 +48,7 @@ class FileBackend(PoolDirectory):
     def open(self, *, may_create: bool) -> str:
         name = super().open(may_create=may_create)
         self._reflinks = reflinks.supported(self._marker)
-        self.copies_while_frozen = not self._reflinks
+        self.copies_while_frozen, self.tracks_changes = not self._reflinks, self._reflinks
         return name
 
     def scan(self) -> list[Entry]:

@@ -97,6 +97,7 @@ class DriverClient:
         self.clone_together = call(inventory.CloneTogetherRequest, inventory.Done)
         self.delete_member = call(inventory.VolumeRequest, inventory.Done, "DeleteMember")
         self.rollback = call(inventory.RollbackRequest, inventory.RollbackResponse)
+        self.move = call(inventory.MoveRequest, inventory.MoveResponse)
         self.forget = call(inventory.ForgetRequest, inventory.Done)
 
     def watch_inventory(self) -> AsyncIterator[inventory.Report]:

@@ -34,3 +34,6 @@ class Peers(Protocol):
 
     async def grant(self, caller: str, namespace: str, claim: str) -> Grant:
         """The source on this node that is due to the caller for this claim. Raises if none is."""
+
+    async def grant_move(self, caller: str, namespace: str, move: str, handle: str) -> str:
+        """The order's ID, if this move takes the volume from this node to the caller. Or raises."""

@@ -111,5 +111,6 @@ def _handler(method: MethodDescriptor, answer: _Answer) -> "grpc.RpcMethodHandle
 def _explain(method: MethodDescriptor, error: Exception) -> str:
     # The request isn't logged: it may hold secrets.
     foreseen = isinstance(error, errors.MoorageError | OSError)
-    log.warning("%s failed: %s", method.name, error, exc_info=None if foreseen else error)
+    level = logging.INFO if isinstance(error, errors.Busy) else logging.WARNING  # it only waits
+    log.log(level, "%s failed: %s", method.name, error, exc_info=None if foreseen else error)
     return str(error).encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore")

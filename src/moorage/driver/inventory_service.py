@@ -9,6 +9,8 @@ from moorage.api.rollback import ORDER_ID
 from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.driver import requests
 from moorage.driver.controller_service import ControllerService
+from moorage.driver.move_service import MoveService
+from moorage.pools import move_rules
 from moorage.pools.pool import Pool
 from moorage.pools.record import Handle, Volume
 from moorage.pools.status import PoolStatus
@@ -23,8 +25,13 @@ from moorage.volumes.unstage import Unmounts
 
 class InventoryService:
     def __init__(
-        self, volumes: VolumeManager, unmounts: Unmounts, controller: ControllerService
+        self,
+        volumes: VolumeManager,
+        unmounts: Unmounts,
+        controller: ControllerService,
+        moves: MoveService,
     ) -> None:
+        self.move = moves.move
         self._controller = controller
         self._volumes, self._pools, self._unmounts = volumes, volumes.pools, unmounts
 
@@ -106,11 +113,15 @@ def _describe_pool(pool: Pool) -> inventory.Pool:
         snapshot_space_bytes=space.size if space else 0,
         snapshot_space_used_bytes=_roughly(space.used) if space else 0,
         former_names=pool.identity.former_names,
+        tracks_changes=pool.backend.tracks_changes,
+        disks=[inventory.Pool.Disk(paths=one.paths, holds=one.holds) for one in status.disks],
     )
 
 
 def _describe_volume(volume: Volume, status: PoolStatus) -> inventory.Volume:
     held = status.snapshot_space.held if status.snapshot_space else {}
+    move, owner = volume.move if volume.move_phase else None, volume.owner
+    temporary = owner.name if owner and owner.kind == move_rules.OWNER else ""
     return inventory.Volume(
         id=volume.id,
         name=volume.name,
@@ -128,7 +139,10 @@ def _describe_volume(volume: Volume, status: PoolStatus) -> inventory.Volume:
         without_data=volume.name in status.without_data,
         held_bytes=_roughly(held[volume.name]) if volume.name in held else volume.charge,
         generation=volume.generation,
-        fenced_by=volume.rollback.order if volume.rollback and volume.fenced else "",
+        fenced_by=volume.rollback.order if volume.rollback and volume.rolling_back else "",
+        move_id=move.order if move else temporary,
+        move_phase=move.phase if move else "",
+        move_peer=move.peer if move else "",
         problem=status.problems.get(volume.name),
     )
 

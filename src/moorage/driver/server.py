@@ -10,9 +10,11 @@ from moorage.driver.controller_service import ControllerService
 from moorage.driver.group_controller_service import GroupControllerService
 from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
+from moorage.driver.move_service import MoveService
 from moorage.driver.node_service import NodeService
 from moorage.volumes.give_up import SnapshotEvictor
 from moorage.volumes.manager import VolumeManager
+from moorage.volumes.moves.passes import PassSender
 from moorage.volumes.remote_clone import RemoteCloner
 from moorage.volumes.unstage import Unmounts
 
@@ -24,12 +26,14 @@ async def serving_driver(
     node: str,
     kubelet_dir: Path,
     remote: RemoteCloner | None = None,
+    passes: PassSender | None = None,
 ) -> AsyncIterator[None]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
     unmounts = Unmounts(volumes, kubelet_dir)
     volumes.pools.after_upkeep.append(SnapshotEvictor(volumes).check)
     controller = ControllerService(volumes, node, remote)
-    inventory = InventoryService(volumes, unmounts, controller)
+    moves = MoveService(volumes, unmounts, remote, passes)
+    inventory = InventoryService(volumes, unmounts, controller, moves)
     services = {
         csi["Identity"]: IdentityService(),
         csi["Controller"]: controller,

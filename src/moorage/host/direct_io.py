@@ -27,7 +27,7 @@ def zero(device: Path, start: int, end: int, watch: Watcher) -> None:
     with files.opened(device, os.O_WRONLY) as fd:
         for offset in range(start, end, _ZERO_STEP):
             watch(offset)
-            _zero_range(fd, offset, min(_ZERO_STEP, end - offset))
+            zero_range(fd, offset, min(_ZERO_STEP, end - offset))
         os.fsync(fd)
 
 
@@ -59,7 +59,7 @@ def uncached(path: Path, flags: int) -> Iterator[int]:
         yield fd
 
 
-def _zero_range(fd: int, offset: int, length: int) -> None:
+def zero_range(fd: int, offset: int, length: int) -> None:
     """Zero a range by the fast way if there is one. Unlike a discard, both guarantee zeros."""
     try:
         syscalls.fallocate(fd, syscalls.PUNCH_HOLE | syscalls.KEEP_SIZE, offset, length)

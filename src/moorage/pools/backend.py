@@ -62,6 +62,13 @@ class PoolUsage:
     after_forgetting: str = ""  # if the fault is a lost disk, the step that follows `forget-pool`
 
 
+class Disk(NamedTuple):
+    """One of a pool's devices."""
+
+    paths: tuple[str, ...]  # the kernel's, and the one by which the pools file knows it
+    holds: tuple[str, ...]  # the names of the volumes that have data on it
+
+
 class SnapshotUsage(NamedTuple):
     """What a snapshotSpace needs to know of the pool's storage, in real bytes."""
 
@@ -101,6 +108,7 @@ class Backend(ABC):
 
     poll_seconds = 1.0  # how often it is worth measuring while nothing happens
     copies_while_frozen = False  # whether a snapshot holds writers for as long as a full copy takes
+    tracks_changes = False  # whether `changed_ranges` has an answer
 
     def __init__(self, spec: PoolSpec) -> None:
         self.spec = spec
@@ -148,6 +156,10 @@ class Backend(ABC):
         """The identity of the storage that holds the volume. No IO."""
         return self._identity
 
+    def disks(self, volumes: Sequence[Volume]) -> list[Disk]:
+        """The pool's devices, if it is made of any. It must be quick."""
+        return []
+
     # Creating and expanding.
 
     @abstractmethod
@@ -180,6 +192,7 @@ class Backend(ABC):
     def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None] | None:
         """The ranges in which two snapshots may differ, in order, or None if all must be read.
 
+        `later` may also be their volume, if nothing is using it.
         Past the end of the shorter one, it counts as zeros.
         """
         return None

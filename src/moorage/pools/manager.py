@@ -46,6 +46,10 @@ class PoolManager:
         pools = (executor.pool for executor in list(self._executors))
         return sorted(pools, key=lambda pool: pool.spec.name)
 
+    @property
+    def executors(self) -> list[PoolExecutor]:
+        return list(self._executors)
+
     async def configure(self, specs: Sequence[PoolSpec], node_labels: Mapping[str, str]) -> None:
         """Serve the pools that select this node. Raises Invalid before it changes anything."""
         wanted = {spec.location: spec for spec in specs if spec.selects(node_labels)}
@@ -78,9 +82,9 @@ class PoolManager:
     def holding(self, handle: Handle) -> PoolExecutor:
         """The pool that holds a volume, or that alone can say that it is gone."""
         # A renamed pool still holds the volumes that were made under its old name.
-        for executor in self._executors:
-            if executor.pool.holds(handle):
-                return executor
+        if holders := [executor for executor in self._executors if executor.pool.holds(handle)]:
+            # A snapshot keeps its handle as it moves, so two of a node's pools may have it.
+            return min(holders, key=lambda executor: executor.pool.is_spare(handle.name))
         for executor in self._executors:
             if executor.pool.identity.may_hold(handle):
                 return executor

@@ -14,7 +14,7 @@ from moorage.api.capacity import MAX_VOLUMES_PER_POOL, PoolCapacity
 from moorage.host.freeze import Frozen, StillFrozen
 from moorage.pools import fsfreeze, snapshot_meter
 from moorage.pools.accounting import Account, free_bytes, shortfall
-from moorage.pools.backend import Backend, Missing, PoolKind, PoolUsage
+from moorage.pools.backend import Backend, Disk, Missing, PoolKind, PoolUsage
 from moorage.pools.identity import NamedHandles, PoolIdentity
 from moorage.pools.record import Entry, Handle, Unreadable, Volume
 from moorage.pools.registry import Registry
@@ -73,6 +73,7 @@ class Pool:
         self._budget = Budget()
         self._entries: dict[str, Entry] = {}
         self._without_data: frozenset[str] = frozenset()
+        self._disks: list[Disk] = []
         self._meter = snapshot_meter.SnapshotMeter()
         self._status_lock = threading.Lock()
 
@@ -92,6 +93,16 @@ class Pool:
     def holds(self, handle: Handle) -> bool:
         entry = self._entries.get(handle.name)
         return isinstance(entry, Volume) and entry.id == str(handle)
+
+    def is_spare(self, name: str) -> tuple[bool, bool]:
+        """Whether this copy is unfinished or going, and whether it has been handed over."""
+        entry = self._entries.get(name)
+        if not isinstance(entry, Volume):
+            return True, True
+        return (
+            entry.state != "ready" or entry.move_phase == "abandoned",
+            entry.move_phase == "sealed",
+        )
 
     def volumes(self) -> list[Volume]:
         """All of the volumes and snapshots, in every state."""
@@ -117,7 +128,7 @@ class Pool:
 
     def rollback_sources(self) -> set[str]:
         """The names of the snapshots that volumes are going back to."""
-        fenced = (one for one in self.volumes() if one.fenced and one.state == "ready")
+        fenced = (one for one in self.volumes() if one.rolling_back and one.state == "ready")
         return {one.rollback.snapshot for one in fenced if one.rollback}
 
     def is_current(self, volume: Volume) -> bool:
@@ -269,6 +280,7 @@ class Pool:
         ready = [volume for volume in self.volumes() if volume.state == "ready"]
         absent = frozenset(self.backend.without_data(ready))
         self._without_data = absent - {one.name for one in self.volumes() if one.being_replaced}
+        self._disks = self.backend.disks(self.volumes())
         self.update_registry()
         with self._budget.lock:
             self._publish(self._measure(), opening=opening)
@@ -328,6 +340,7 @@ class Pool:
             identities={volume.name: self.backend.identity_of(volume) for volume in ready},
             without_data=without_data,
             problems=absences | self.damaged,
+            disks=self._disks,
             forget_token=self.identity.token if lost else "",
         )
 

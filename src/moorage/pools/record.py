@@ -18,7 +18,7 @@ from moorage.util.quantity import MAX_BYTES, EiB, MiB
 FORMAT = 1
 # A record that lists features in `requires`. The first release refuses it, as it must.
 FORMAT_WITH_FEATURES = 2
-FEATURES = frozenset({"location", "sector_size", "rollback"})
+FEATURES = frozenset({"location", "sector_size", "rollback", "move"})
 MAX_RECORD_BYTES = MiB
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,47}")
@@ -69,7 +69,9 @@ class ClaimName(msgspec.Struct, frozen=True):
 class Owner(msgspec.Struct, frozen=True):
     """What a volume exists for, where that is not a claim or a snapshot object."""
 
-    kind: _Name  # "copy": a temporary snapshot, from which the volume of this name is copied
+    # "copy": a temporary snapshot, from which the volume of this name is copied.
+    # "move": a temporary snapshot of the order of this name, or its unfinished target.
+    kind: _Name
     name: _Name
 
 
@@ -91,6 +93,20 @@ class Rollback(msgspec.Struct, frozen=True):
     snapshot: _Name  # in the volume's pool
     members: _Count  # the number of volumes in the order
     ordered: _Nanoseconds
+
+
+SourcePhase = Literal["sending", "fenced", "stopped", "sealed", "cancelled"]
+TargetPhase = Literal["receiving", "committed", "used", "abandoned"]
+
+
+class Move(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The latest move that a volume was the source or the target of. See `move_rules`."""
+
+    order: _Name
+    phase: SourcePhase | TargetPhase
+    peer: _Name  # the node at the other end
+    members: _Count  # the number of volumes in the order
+    base: _Name = ""  # in a target, the token of the last whole pass
 
 
 class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -137,6 +153,7 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     rollbacks: _Count = 0  # that the volume has had; in a snapshot, that its volume had
     generation: _Count = 0  # the number of orders that it has taken. An order must name it
     rollback: Rollback | None = None
+    move: Move | None = None
     source: str | None = None  # the ID of what it was copied from, which may be gone
     growing_to: _Bytes | None = None  # a size that is charged for, but may not be reached yet
     outgrown: bool = False  # its filesystem may not fill it
@@ -157,9 +174,15 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
         return "snapshot" if self.snapshot else "volume"
 
     @property
-    def fenced(self) -> bool:
+    def rolling_back(self) -> bool:
         """Whether a rollback keeps it from being mounted."""
         return bool(self.rollback and self.rollback.phase in ("waiting", "started"))
+
+    @property
+    def move_phase(self) -> SourcePhase | TargetPhase | None:
+        """Its phase in a move, unless that has ended."""
+        ended = self.move is None or self.move.phase in ("cancelled", "used")
+        return self.move.phase if self.move and not ended else None
 
     @property
     def being_replaced(self) -> bool:
@@ -174,7 +197,8 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
         """The record to store, in the oldest format that is safe for it."""
         # An older reader gives an image 4096-byte sectors, so only the other size needs saying.
         used = {"location": self.location, "sector_size": self.sector_size == 512}
-        used["rollback"] = self.fenced
+        used["rollback"] = self.rolling_back
+        used["move"] = self.move_phase not in (None, "sending")
         requires = tuple(feature for feature, value in used.items() if value)
         return replace(self, requires=requires, format=FORMAT_WITH_FEATURES if requires else FORMAT)
 

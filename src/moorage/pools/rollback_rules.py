@@ -13,8 +13,10 @@ _RESTORE = "Restore it into a new claim."
 
 
 def require_suits(volume: Volume, snapshot: Volume, generation: int) -> None:
-    if volume.fenced:
+    if volume.rolling_back:
         raise Conflict(f"Volume {volume.name} is in another rollback. Let that end, or cancel it.")
+    if volume.move_phase:
+        raise Conflict(f"Volume {volume.name} is being moved. Roll it back after that.")
     if generation != volume.generation:
         raise Conflict(
             f"The order is for generation {generation} of volume {volume.name}, which is at "

@@ -39,6 +39,7 @@ class CreateRequest:
     sector_size: SectorSize | None = None
     root_mode: int = DEFAULT_ROOT_MODE
     mkfs_options: str = ""
+    handle: Handle | None = None  # if it is not to name the pool that holds it
 
 
 def new_record(
@@ -66,7 +67,7 @@ def new_record(
         )
     lasting = request.snapshot and not request.owner
     return Volume(
-        id=str(Handle(pool, request.name)),
+        id=str(request.handle or Handle(pool, request.name)),
         size=size,
         filesystem=filesystem,
         sector_size=sector_size,

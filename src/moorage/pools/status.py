@@ -1,10 +1,11 @@
 """A pool's health and contents at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from moorage.api.capacity import PoolCapacity
+from moorage.pools.backend import Disk
 from moorage.pools.record import Volume
 from moorage.pools.snapshot_space import SnapshotSpace
 from moorage.util.quantity import human_size
@@ -32,6 +33,7 @@ class PoolStatus:
     identities: Mapping[str, str] = field(default_factory=dict)  # of their storage, by their names
     without_data: frozenset[str] = frozenset()  # their names
     problems: Mapping[str, str] = field(default_factory=dict)  # that need a person, by name
+    disks: Sequence[Disk] = ()
     forget_token: str = ""  # set while something is missing that the pool can be told to forget
 
     @property

@@ -7,7 +7,7 @@ import contextlib
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from moorage.host.direct_io import Watcher
 from moorage.pools.record import Mark
@@ -17,6 +17,8 @@ from moorage.transfer.writers import TreeWriter, Writer, writing
 from moorage.util.errors import Busy
 
 _CHECKPOINT_SECONDS = 2
+
+_Item = TypeVar("_Item")
 
 
 class StartOver(Busy):
@@ -39,12 +41,12 @@ def copy_locally(source: Contents, target: Contents, watch: Watcher, *, dense: b
             with contextlib.closing(reader.tree(source.path, writer.reflink)) as entries:
                 _write(entries, writer, start, watch)
         else:
-            with _ahead(reader.image(source.path, source.size, dense=dense)) as pieces:
+            with reading_ahead(reader.image(source.path, source.size, dense=dense)) as pieces:
                 _write(pieces, writer, start, watch)
 
 
 def reading(source: Contents, since: Mark) -> contextlib.AbstractContextManager[Iterator[Piece]]:
-    return _ahead(_pieces(source, since))
+    return reading_ahead(_pieces(source, since))
 
 
 def write(
@@ -57,7 +59,7 @@ def write(
     """Write the pieces that follow a mark, with checkpoints, and return the last mark."""
     with (
         writing(target.path, target.size, since, tree=target.tree) as writer,
-        _ahead(pieces) as some,
+        reading_ahead(pieces) as some,
     ):
         return _write(some, writer, since, watch, checkpoint)
 
@@ -70,7 +72,7 @@ def verify(target: Contents, wanted: Mark, watch: Watcher) -> None:
             if isinstance(piece, Mark):
                 watch((found := piece).done)
     if found != wanted:
-        raise _damaged()
+        raise damaged()
 
 
 def _pieces(source: Contents, since: Mark) -> Generator[Piece, None, None]:
@@ -79,9 +81,14 @@ def _pieces(source: Contents, since: Mark) -> Generator[Piece, None, None]:
 
 
 @contextlib.contextmanager
-def _ahead(pieces: Generator[Piece, None, None]) -> Iterator[Iterator[Piece]]:
+def reading_ahead(
+    pieces: Generator[_Item, None, None], threaded: bool = True
+) -> Iterator[Iterator[_Item]]:
     # Closed at once, because a snapshot can't be removed while its device is open.
-    with contextlib.closing(pieces), ahead(pieces) as ready:
+    with (
+        contextlib.closing(pieces),
+        ahead(pieces) if threaded else contextlib.nullcontext(pieces) as ready,
+    ):
         yield ready
 
 
@@ -102,9 +109,9 @@ def _write(
             checkpoint(last)
             saved = time.monotonic()
     if writer.contradicts(last):
-        raise _damaged()
+        raise damaged()
     return last
 
 
-def _damaged() -> StartOver:
+def damaged() -> StartOver:
     return StartOver("The copy's checksum is not its source's, so it starts again.")

@@ -1,22 +1,38 @@
 """Serves a source to the node that the API shows it is due to."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 from moorage.csi.peers import Grant, Peers
+from moorage.host.extents import Range
+from moorage.pools.move_rules import LIVE
 from moorage.pools.progress import Progress
 from moorage.pools.record import ClaimName, Mark, Resume
 from moorage.transfer import copy
+from moorage.transfer.changes import Change, ChangeReader, Hashes, OtherCopy
 from moorage.transfer.copy import Contents
 from moorage.transfer.stream import CHUNK_BYTES, Data
 from moorage.transfer.tls import TlsIdentity
-from moorage.transfer.wire import FORMAT, End, Hello, Link, Offer, Refusal, Request
+from moorage.transfer.wire import (
+    FORMAT,
+    End,
+    Hello,
+    Link,
+    More,
+    Offer,
+    PassOffer,
+    PassRequest,
+    Refusal,
+    Request,
+    send_at_once,
+)
 from moorage.util import metrics
 from moorage.util.aio import Throttle
 from moorage.util.errors import Busy, MoorageError, Unavailable
@@ -48,16 +64,42 @@ class Sources(Protocol):
         """Call `send` on one of the threads, with contents that don't change meanwhile."""
 
 
+# Sends the offer and its changes, given the ranges if it is by those, and returns the last mark.
+SendPass = Callable[[PassOffer, Contents, Iterable[Range]], Mark]
+
+
+class MovingSources(Protocol):
+    """The volumes and snapshots that are moving away, as the server needs them."""
+
+    async def describe(self, order: str, handle: str) -> PassOffer: ...
+
+    async def export(
+        self,
+        order: str,
+        request: PassRequest,
+        send: SendPass,
+        progress: Progress,
+        threads: Executor,
+    ) -> Mark:
+        """Call `send` on one of the threads."""
+
+
 class CopyServer:
     """The source's end of the protocol."""
 
     def __init__(
-        self, sources: Sources, identity: TlsIdentity, peers: Peers, rate: int | None
+        self,
+        sources: Sources,
+        moving: MovingSources,
+        identity: TlsIdentity,
+        peers: Peers,
+        rate: int | None,
     ) -> None:
+        self._moving = moving
         self._sources, self._identity, self._peers = sources, identity, peers
         self._throttle = Throttle(rate, CHUNK_BYTES) if rate else None  # of all streams together
         self._threads = ThreadPoolExecutor(_MAX_CONNECTIONS, "copy-out")
-        self._streams: dict[str, Progress] = {}  # by the claim's UID
+        self._streams: dict[str, Progress] = {}  # by the claim's UID, or a moving one's handle
 
     async def serve(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -79,6 +121,7 @@ class CopyServer:
     async def _handle(self, connection: socket.socket) -> None:
         link, caller = Link(connection), "An unknown caller"
         try:
+            send_at_once(connection)
             connection.settimeout(_HELLO_TIMEOUT_SECONDS)
             hello = await self._blocking(lambda: link.expect(Hello))
             certificate = (await self._peers.find(hello.node)).certificate
@@ -104,7 +147,11 @@ class CopyServer:
             raise Unavailable(
                 f"Its agent copies in format {FORMAT}, not {hello.format}. Upgrade both."
             )
-        request = await self._blocking(lambda: link.expect(Request))
+        kinds: tuple[type[Request | PassRequest], ...] = Request, PassRequest
+        request = await self._blocking(lambda: link.expect(*kinds))
+        if isinstance(request, PassRequest):
+            await self._answer_move(link, hello, request)
+            return
         grant = await self._peers.grant(hello.node, request.namespace, request.claim)
         link.connection.settimeout(_IDLE_TIMEOUT_SECONDS)
         if request.resume is None:
@@ -115,40 +162,93 @@ class CopyServer:
                 )
             await self._blocking(lambda: link.send(offer))
             return
-        # A caller that asks again has lost its last connection, though we may not have noticed.
-        if earlier := self._streams.pop(grant.claim_uid, None):
-            earlier.stop("The caller has asked again.")
-        if len(self._streams) >= MAX_STREAMS:
-            raise Busy(f"It is sending {MAX_STREAMS} other copies, so this one waits its turn.")
-        progress = self._streams[grant.claim_uid] = Progress()
         claim = ClaimName(request.namespace, request.claim)
-        send = functools.partial(self._send, link, request.resume, progress)
-        try:
+        with self._stream(grant.claim_uid) as progress:
+            send = functools.partial(self._send, link, request.resume, progress)
             last = await self._sources.export(grant, claim, send, progress, self._threads)
-            await self._blocking(lambda: link.send(End(last)))
+        await self._blocking(lambda: link.send(End(last)))
+
+    async def _answer_move(self, link: Link, hello: Hello, request: PassRequest) -> None:
+        order = await self._peers.grant_move(
+            hello.node, request.namespace, request.move, request.handle
+        )
+        link.connection.settimeout(_IDLE_TIMEOUT_SECONDS)
+        if request.copied is None:
+            offer = await self._moving.describe(order, request.handle)
+            await self._blocking(lambda: link.send(offer))
+            return
+        # The last pass waits for no turn, because its pods are down.
+        with self._stream(request.handle, limited=not request.last) as progress:
+            send = functools.partial(self._send_pass, link, progress)
+            last = await self._moving.export(order, request, send, progress, self._threads)
+        await self._blocking(lambda: link.send(End(last)))
+
+    @contextlib.contextmanager
+    def _stream(self, key: str, *, limited: bool = True) -> Iterator[Progress]:
+        # A caller that asks again has lost its last connection, though we may not have noticed.
+        if earlier := self._streams.pop(key, None):
+            earlier.stop("The caller has asked again.")
+        if limited and len(self._streams) >= MAX_STREAMS:
+            raise Busy(f"It is sending {MAX_STREAMS} other copies, so this one waits its turn.")
+        progress = self._streams[key] = Progress()
+        try:
+            yield progress
         finally:
-            if self._streams.get(grant.claim_uid) is progress:
-                del self._streams[grant.claim_uid]
+            if self._streams.get(key) is progress:
+                del self._streams[key]
 
     def _send(
         self, link: Link, resume: Resume, progress: Progress, offer: Offer, contents: Contents
     ) -> Mark:
         link.send(offer)
         last = resume.mark if resume.token == offer.token else Mark()
-        sent, marked = metrics.COPIED_BYTES.labels("sent"), time.monotonic()
         with copy.reading(contents, last) as pieces:
-            for piece in pieces:
-                progress(last.done)
-                if isinstance(piece, Mark):
-                    last = piece
-                    if time.monotonic() - marked < _MARK_SECONDS:
-                        continue
-                    marked = time.monotonic()
-                elif isinstance(piece, Data):
-                    if self._throttle:
-                        time.sleep(self._throttle.take(len(piece.content)))
-                    sent.inc(len(piece.content))
-                link.send(piece)
+            return self._send_pieces(link, pieces, last, progress)
+
+    def _send_pass(
+        self,
+        link: Link,
+        progress: Progress,
+        offer: PassOffer,
+        contents: Contents,
+        ranges: Iterable[Range],
+    ) -> Mark:
+        def fetch() -> Hashes:
+            if offer.method == "whole":
+                return Hashes([])
+            link.send(More())
+            return link.expect(Hashes, limit=CHUNK_BYTES)
+
+        link.send(offer)
+        if offer.method == "none":
+            return Mark()
+        reader, (path, size, tree) = ChangeReader(), contents
+        if tree:
+            changes = reader.tree(path, OtherCopy(fetch), live=offer.token == LIVE)
+        elif offer.method == "ranges":
+            changes = reader.ranges(path, size, offer.offset, ranges)
+        else:
+            changes = reader.image(path, size, offer.offset, OtherCopy(fetch))
+        # Comparing hashes uses the link, which only one thread may do.
+        with copy.reading_ahead(changes, offer.method != "hashes") as ready:
+            return self._send_pieces(link, ready, Mark(), progress)
+
+    def _send_pieces(
+        self, link: Link, pieces: Iterable[Change], last: Mark, progress: Progress
+    ) -> Mark:
+        sent, marked = metrics.COPIED_BYTES.labels("sent"), time.monotonic()
+        for piece in pieces:
+            progress(last.done)
+            if isinstance(piece, Mark):
+                last = piece
+                if time.monotonic() - marked < _MARK_SECONDS:
+                    continue
+                marked = time.monotonic()
+            elif isinstance(piece, Data):
+                if self._throttle:
+                    time.sleep(self._throttle.take(len(piece.content)))
+                sent.inc(len(piece.content))
+            link.send(piece)
         return last
 
     async def _blocking(self, work: Callable[[], _Result]) -> _Result:

@@ -18,10 +18,14 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*-----END CERTIFICATE---
 
 
 class TlsIdentity:
-    def __init__(self) -> None:
+    def __init__(self, host: str = "") -> None:
+        """With a host's name or address, it also suits a caller that checks that, and the dates."""
+        kind = "IP" if re.fullmatch(r"[0-9.]+|.*:.*", host) else "DNS"
+        for_host = ("-days", "36500", "-addext", f"subjectAltName={kind}:{host}") if host else ()
         both = commands.run(
             *("openssl", "req", "-x509", "-config", "/dev/null", "-subj", "/CN=moorage", "-nodes"),
             *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", "-"),
+            *for_host,
         )
         found = _CERTIFICATE.search(both)
         assert found, "openssl printed no certificate"
@@ -30,6 +34,12 @@ class TlsIdentity:
         # Not `os.memfd_create`, which conda's Python lacks.
         self._file = syscalls.libc("memfd_create", b"moorage-key", _MFD_CLOEXEC)
         os.write(self._file, both.encode())
+
+    def server_context(self) -> ssl.SSLContext:
+        """For a server that anyone may call."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(f"/proc/self/fd/{self._file}")
+        return context
 
     def secure(
         self, plain: socket.socket, peer_certificate: str, *, as_server: bool

@@ -4,20 +4,25 @@ caller:  Hello, in the clear, so that the other knows whose certificate to deman
 both:    TLS
 caller:  Request
 source:  Offer or Refusal; then, if data was asked for, its pieces and End
+
+For a move, the caller sends a PassRequest instead, and gets a PassOffer, the changes and End.
+Among the changes may be More, which it answers with Hashes.
 """
 
 import math
 import socket
 import struct
 import time
-from typing import TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
 from moorage.api.parameters import MIN_FILESYSTEM_BYTES
 from moorage.pools.record import Mark, Resume, Volume
 from moorage.transfer import read_ahead
-from moorage.transfer.stream import CHUNK_BYTES, Data, Entry, Leave
+from moorage.transfer.changes import Hashes, Keep, Zeros
+from moorage.transfer.stream import CHUNK_BYTES, Data
+from moorage.transfer.tree import Entry, Leave
 from moorage.util import errors
 from moorage.util.quantity import MAX_BYTES, KiB, human_size
 from moorage.util.text import shorten
@@ -63,6 +68,37 @@ class Offer(_Message, frozen=True):
             raise ValueError("the filesystem is unknown")
 
 
+_Offset = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
+_Token = Annotated[str, msgspec.Meta(max_length=253)]
+# How a pass finds what to send: all but zeros, by changed ranges, by hashes, or not at all.
+Method = Literal["whole", "ranges", "hashes", "none"]
+
+
+class Copied(_Message, frozen=True):
+    """What a move's target holds. Tokens are the source's names for contents."""
+
+    base: _Token = ""  # of the last whole pass; empty while the copy is all zeros
+    token: _Token = ""  # of a pass that was broken off, and has spoilt the base
+    offset: _Offset = 0  # up to which that pass is done
+
+
+class PassRequest(_Message, frozen=True):
+    namespace: str
+    move: str
+    handle: str
+    copied: Copied | None  # None asks only what the source is
+    last: bool = False  # the caller knows that the source's pods have stopped
+
+
+class PassOffer(Offer, frozen=True):
+    method: Method = "none"
+    offset: _Offset = 0  # where the changes start
+
+
+class More(_Message, frozen=True):
+    pass
+
+
 class Refusal(_Message, frozen=True):
     kind: str
     message: str
@@ -72,9 +108,16 @@ class End(_Message, frozen=True):
     last: Mark
 
 
-Message = Hello | Request | Offer | Refusal | End | Entry | Leave | Mark
+Message = (Hello | Request | Offer | Refusal | End | Entry | Leave | Mark) | (
+    PassRequest | PassOffer | More | Hashes | Keep | Zeros
+)
 
 _Expected = TypeVar("_Expected")
+
+
+def send_at_once(connection: socket.socket) -> None:
+    """Or each short message would wait for the acknowledgement of the one before it."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 class Link:
@@ -115,11 +158,11 @@ class Link:
             raise _ERRORS.get(message.kind, errors.Unavailable)(shorten(message.message))
         return message
 
-    def expect(self, kind: type[_Expected]) -> _Expected:
-        """An opening message. The timeout is for all of it, however its bytes are spread."""
+    def expect(self, *kinds: type[_Expected], limit: int = MAX_OPENING_BYTES) -> _Expected:
+        """A message of these kinds. The timeout is for all of it, however its bytes are spread."""
         deadline = time.monotonic() + (self.connection.gettimeout() or math.inf)
-        if not isinstance(message := self._receive(MAX_OPENING_BYTES, deadline), kind):
-            raise ConnectionError(f"the peer sent no {kind.__name__}")
+        if not isinstance(message := self._receive(limit, deadline), kinds):
+            raise ConnectionError(f"the peer sent no {kinds[0].__name__}")
         return message
 
     def _fill(self, empty: bytearray | memoryview, deadline: float) -> memoryview:

@@ -10,7 +10,8 @@ from pathlib import Path
 from moorage.host import direct_io, reflinks
 from moorage.host.files import opened
 from moorage.pools.record import Mark
-from moorage.transfer.stream import DIRECTORY, MAX_DEPTH, Data, Entry, Leave, within
+from moorage.transfer.stream import Data
+from moorage.transfer.tree import DIRECTORY, MAX_DEPTH, Entry, Leave, attribute_names, within
 from moorage.util.errors import Invalid
 from moorage.util.quantity import MAX_BYTES
 
@@ -24,7 +25,7 @@ class ImageWriter:
     def write(self, piece: Entry | Leave | Data) -> None:
         if not isinstance(piece, Data):
             raise Invalid("The source sent a directory's entry for an image.")
-        _write(self._fd, piece, self._size)
+        write_within(self._fd, piece, self._size)
         self._checksum = piece.added_to(self._checksum)
 
     def contradicts(self, mark: Mark) -> bool:
@@ -47,7 +48,7 @@ class TreeWriter:
 
     def _apply(self, piece: Entry | Leave | Data) -> None:
         if isinstance(piece, Data) and self._file:
-            _write(self._file[0], piece, self._file[1].size)
+            write_within(self._file[0], piece, self._file[1].size)
             return
         self._finish_file()
         if isinstance(piece, Entry) and not self._directories and stat.S_ISDIR(piece.mode):
@@ -74,7 +75,10 @@ class TreeWriter:
             os.close(fd)
 
     def _make(self, entry: Entry) -> None:
-        at, kind = within(self._directories[-1][0], _checked(entry.name)), stat.S_IFMT(entry.mode)
+        at, kind = (
+            within(self._directories[-1][0], checked_name(entry.name)),
+            stat.S_IFMT(entry.mode),
+        )
         with contextlib.suppress(FileExistsError):
             if entry.same_as:
                 self._link(entry.same_as, entry.name)
@@ -99,10 +103,14 @@ class TreeWriter:
         with contextlib.ExitStack() as stack:
             holder = self._root
             for part in path[:-1]:
-                holder = stack.enter_context(opened(within(holder, _checked(part)), DIRECTORY))
+                holder = stack.enter_context(opened(within(holder, checked_name(part)), DIRECTORY))
             here = self._directories[-1][0]
             os.link(
-                _checked(path[-1]), name, src_dir_fd=holder, dst_dir_fd=here, follow_symlinks=False
+                checked_name(path[-1]),
+                name,
+                src_dir_fd=holder,
+                dst_dir_fd=here,
+                follow_symlinks=False,
             )
 
     def _finish_file(self) -> None:
@@ -125,13 +133,13 @@ def writing(target: Path, size: int, since: Mark, *, tree: bool) -> Iterator[Wri
             yield ImageWriter(fd, size, since)
 
 
-def _checked(name: bytes) -> bytes:
+def checked_name(name: bytes) -> bytes:
     if name in (b"", b".", b"..") or b"/" in name or b"\0" in name:
         raise Invalid(f"The source sent {name[:200]!r}, which is no file's name.")
     return name
 
 
-def _write(fd: int, data: Data, size: int) -> None:
+def write_within(fd: int, data: Data, size: int) -> None:
     if not 0 <= data.offset <= min(size, MAX_BYTES) - len(data.content):
         raise Invalid(f"The source sent data at byte {data.offset}, past its end at {size}.")
     if os.pwrite(fd, data.content, data.offset) != len(data.content):
@@ -141,6 +149,9 @@ def _write(fd: int, data: Data, size: int) -> None:
 def _set_metadata(at: bytes, entry: Entry) -> None:
     # In this order, because a new owner clears the set-ID bits and the capabilities.
     os.chown(at, entry.uid, entry.gid, follow_symlinks=False)
+    for name in set(attribute_names(at)).difference(name for name, _ in entry.attributes):
+        with contextlib.suppress(PermissionError):  # a security module's own label
+            os.removexattr(at, name, follow_symlinks=False)
     if not stat.S_ISLNK(entry.mode):
         os.chmod(at, stat.S_IMODE(entry.mode))
     for name, value in entry.attributes:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import logging
+import ssl
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
@@ -49,7 +50,9 @@ def probe(find_problem: Callable[[], str | None]) -> Route:
     return answer
 
 
-async def serve(address: tuple[str, int] | None, routes: Mapping[str, Route]) -> None:
+async def serve(
+    address: tuple[str, int] | None, routes: Mapping[str, Route], tls: ssl.SSLContext | None = None
+) -> None:
     """Serve routes such as "GET /healthz" until cancelled. With no address, only wait.
 
     Only a POST route takes a body.
@@ -59,10 +62,12 @@ async def serve(address: tuple[str, int] | None, routes: Mapping[str, Route]) ->
             handle, (host, port) = _Server(routes).handle, address
             try:
                 server = await asyncio.start_server(
-                    handle, host or None, port, limit=MAX_HEAD_BYTES
+                    handle, host or None, port, limit=MAX_HEAD_BYTES, ssl=tls
                 )
             except OSError as error:
-                raise Unavailable(f"--http-endpoint can't be served: {error}") from None
+                raise Unavailable(
+                    f"--{'webhook' if tls else 'http'}-endpoint can't be served: {error}"
+                ) from None
             stack.callback(server.close)
         await forever()
 
@@ -103,7 +108,7 @@ class _Connection:
         """Send a refusal and discard what still comes, as closing on unread data could lose it."""
         async with asyncio.timeout(_LINGER_SECONDS):
             await self.send(_text_reply(status, reason), ("Connection", "close"))
-            if not self._writer.is_closing():
+            if not self._writer.is_closing() and self._writer.can_write_eof():
                 self._writer.write_eof()
             while await self._reader.read(_READ_BYTES):
                 pass

@@ -28,6 +28,11 @@ COPY_PROGRESS = Gauge(
 
 LEADER = Gauge("moorage_leader", "1 on the controller that leads.")
 CLAIMS_BLOCKED = Gauge("moorage_claims_blocked", "Claims that can't be placed as things are.")
+_MOVE = ("move_namespace", "move")
+MOVE_PHASE = Gauge("moorage_move_phase", "1 for the phase of a move that runs.", [*_MOVE, "phase"])
+MOVE_PROGRESS = Gauge("moorage_move_progress_ratio", "How far its present pass has come.", _MOVE)
+MOVE_SECONDS_LEFT = Gauge("moorage_move_seconds_left", "The estimate for that pass, or 0.", _MOVE)
+MOVES_ENDED = Counter("moorage_moves_ended", "Moves that have ended.", ["phase"])
 
 QUEUE_DEPTH = Gauge("workqueue_depth", "Keys that wait for a worker.", ["name"])
 QUEUE_ADDS = Counter("workqueue_adds", "Keys added.", ["name"])

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from moorage.pools import move_rules
 from moorage.pools.pool import Pool
 from moorage.pools.record import Handle
 from moorage.util.errors import NotFound, WrongState
@@ -29,6 +30,7 @@ async def delete(
                     f"The {volume.noun} {volume.name} can be deleted once it has been copied "
                     f"to {reader}."
                 )
+            move_rules.require_deletable(volume)
             if handle.name in pool.rollback_sources():
                 raise WrongState(
                     f"The snapshot {volume.name} can be deleted once the rollback to it has ended."

@@ -26,8 +26,10 @@ async def expand(volumes: VolumeManager, handle: Handle, size: int, limit: int |
         if size <= volume.size and not volume.growing_to:
             return volume
         pool.backend.check_expand(volume)
-        if volume.fenced:
+        if volume.rolling_back:
             raise Busy(f"Volume {volume.name} can grow once it has been rolled back.")
+        if volume.move_phase:
+            raise Busy(f"Volume {volume.name} can grow once it has been moved.")
         if reader := locks.reader_of(volume.name):
             raise Busy(f"Volume {volume.name} can grow once it has been copied to {reader}.")
         with pool.charging() as status:

@@ -75,8 +75,8 @@ class NewVolume:
                 self.clone.prepare(lambda: files.sync(root))
             instant.take(self.pool, origin, self.clone)
 
-    def checkpoint(self, resume: Resume | None) -> None:
-        self._record = self.pool.save(replace(self.record, resume=resume))
+    def checkpoint(self, resume: Resume | None, volume: Volume | None = None) -> None:
+        self._record = self.pool.save(replace(volume or self.record, resume=resume))
 
     def finish(self, volume: Volume) -> Volume:
         """Store it as ready. A pool that has stalled meanwhile is no reason to lose the work."""

@@ -42,16 +42,18 @@ class RemoteCloner:
             self.volumes, target, request, fill, resumable=True, timeout=_REPORT_SECONDS
         )
 
+    async def connect(self, node: str) -> CopyClient:
+        return CopyClient(self.identity, self.node, node, await self.peers.find(node))
+
     async def _fill(self, node: str, creation: Creation) -> Volume:
         new, progress, request = creation.new, creation.progress, creation.new.request
         assert request.claim
-        peer = await self.peers.find(node)
-        client = CopyClient(self.identity, self.node, node, peer, request.claim)
+        client = await self.connect(node)
         progress.doing = f"Waiting to copy from {node}"
         metrics.COPY_PROGRESS.labels(request.name).set_function(lambda: progress.share)
         try:
             if not new.begun:
-                offer = await asyncio.to_thread(client.describe)
+                offer = await asyncio.to_thread(client.describe, request.claim)
                 require_alike(f"a pool of {node}", offer.tree, new.pool)
                 await creation.step(lambda _: new.begin(_origin(offer, request)))
             return await creation.step(lambda _: _copy(client, new, progress), Queue.COPY)
@@ -72,7 +74,8 @@ def _copy(client: CopyClient, new: NewVolume, progress: Progress) -> Volume:
         files.sync(path)
         new.checkpoint(Resume(offer.token, mark))
 
-    with client.fetching(resume) as (offer, pieces):
+    assert new.request.claim
+    with client.fetching(new.request.claim, resume) as (offer, pieces):
         if resume.token not in ("", offer.token) or offer.volume.size > new.record.size:
             raise StartOver(f"The source on {client.node} has changed, so the copy starts again.")
         new.checkpoint(replace(resume, token=offer.token))

@@ -89,7 +89,7 @@ class _Work:
             if any(time.time_ns() - one.ordered > WAIT_MINUTES * 60 * 10**9 for one in states):
                 return await self._cancel(f"It could not start within {WAIT_MINUTES} minutes.")
             await self._prepare()
-        if fenced := [one for one in self._members() if one.fenced]:
+        if fenced := [one for one in self._members() if one.rolling_back]:
             await self._locked(fenced, functools.partial(_replace_data, progress), progress)
         return Outcome(True, "", group_snapshots.members(self._volumes, self._kept))
 
@@ -158,7 +158,7 @@ class _Work:
             for pool, volume in held:
                 pool.save(rollback_rules.in_phase(volume, "cancelled"))
 
-        if fenced := [one for one in self._members() if one.fenced]:
+        if fenced := [one for one in self._members() if one.rolling_back]:
             # Only under the fence is what was kept the same as what the volumes hold.
             await group_snapshots.delete_group(self._volumes, self._kept, ())
             await self._locked(fenced, mark)

@@ -10,6 +10,7 @@ from moorage.host import block, freeze, loop, mounts
 from moorage.host.filesystems import Filesystem
 from moorage.host.mount_options import READ_ONLY, MountOptions
 from moorage.host.mount_table import Mount, MountTable
+from moorage.pools import move_rules
 from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
@@ -73,6 +74,8 @@ class Mounter:
             return
         self._require_unfenced()
         self._require_no_mounts("staged again")
+        if self._volume.move_phase == "committed":  # from now on the move can't go back
+            self._volume = self._pool.save(move_rules.in_phase(self._volume, "used"))
         with self._undone_on_failure(target if self._block else None):
             make_mount_point(target, file=self._block)
             source = self._pool.backend.attach(self._volume)
@@ -85,8 +88,8 @@ class Mounter:
     def publish(self, staging: Path, target: Path, access: Access, *, read_only: bool) -> None:
         access.check(self._volume)
         source = self._staged_at(staging)
-        if self._volume.rollback and not self._mounts:
-            # A rollback has unstaged it, and kubelet doesn't know.
+        if (self._volume.rollback or self._volume.move) and not self._mounts:
+            # A rollback or a move has unstaged it, and kubelet doesn't know.
             self.stage(staging, access)
             self._read_mounts()
         staged = self._table.at(source)
@@ -110,7 +113,7 @@ class Mounter:
         formatting.grow_mounted(self._pool, self._volume, source)
 
     def release(self, action: str) -> None:
-        """Make sure that nothing is using the volume, so that it can be deleted or rolled back."""
+        """Make sure that nothing is using the volume, so that it can be replaced or removed."""
         self._require_no_mounts(action)
         if not self._detach_if_unused():
             raise WrongState(
@@ -175,7 +178,8 @@ class Mounter:
         return True
 
     def _require_unfenced(self) -> None:
-        if self._volume.fenced:
+        move_rules.require_mountable(self._volume)
+        if self._volume.rolling_back:
             raise WrongState(
                 f"Volume {self._volume.name} is being rolled back, and is mounted once that ends."
             )

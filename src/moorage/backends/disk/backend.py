@@ -16,7 +16,7 @@ from moorage.backends.disk.disk_label import DATA_NUMBER, Header, Label
 from moorage.host import direct_io, partitions
 from moorage.host.block import Device
 from moorage.host.files import opened
-from moorage.pools.backend import Backend, Holdings, PoolUsage, Presence
+from moorage.pools.backend import Backend, Disk, Holdings, PoolUsage, Presence
 from moorage.pools.record import Entry, Handle, Volume
 from moorage.pools.spec import DeviceGlobs, PoolSpec
 from moorage.util.errors import Invalid, MoorageError, NoRoom, Unavailable, WrongState
@@ -80,6 +80,13 @@ class DiskBackend(Backend):
 
     def identity_of(self, volume: Volume) -> str:
         return next((str(disk.label.id) for disk in self._holding(volume.name)), "")
+
+    def disks(self, volumes: Sequence[Volume]) -> list[Disk]:
+        disks = self._disks
+        return [
+            Disk(paths, tuple(filter(None, [disks[device].holds])))
+            for device, paths in devices.paths_of(disks, self.spec.globs).items()
+        ]
 
     def without_data(self, volumes: Sequence[Volume]) -> Collection[str]:
         held = {disk.holds for disk in self._disks.values()}

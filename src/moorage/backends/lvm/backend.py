@@ -4,17 +4,19 @@ import base64
 import contextlib
 import errno
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from moorage.backends import devices
 from moorage.backends.lvm.volume_group import VolumeGroup
 from moorage.host import device_mapper
 from moorage.host.block import Device
 from moorage.host.commands import CommandFailed
 from moorage.host.lvm import GroupReport, LogicalVolume
 from moorage.pools import record
-from moorage.pools.backend import Backend, Freeze, PoolUsage
+from moorage.pools.backend import Backend, Disk, Freeze, PoolUsage
 from moorage.pools.record import STORED_NAME, Entry, Unreadable, Volume
 from moorage.pools.spec import (
     AbsolutePath,
@@ -126,6 +128,20 @@ class LvmBackend(Backend):
                 whole = {found.lv_name for found in group.lv if found.lv_attr[8] != _PARTIAL}
                 self._absent = [one.name for one in volumes if lv_name(one) not in whole]
         return self._absent
+
+    def disks(self, volumes: Sequence[Volume]) -> list[Disk]:
+        group = self._group.report()
+        named = {found.lv_uuid: _volume_name(found) for found in own_volumes(group)}
+        lying = defaultdict(set)
+        for segment in (one for one in group.seg if one.lv_uuid in named):
+            for extents in segment.seg_pe_ranges.split():
+                lying[Device.at(extents.rpartition(":")[0])].add(named[segment.lv_uuid])
+        # Any thin volume may have data anywhere in its thin pool.
+        thin = {volume.name for volume in volumes if self.spec.thin}
+        return [
+            Disk(paths, tuple(sorted(thin | lying[device])))
+            for device, paths in devices.paths_of(self._lvm.devices, self.spec.globs).items()
+        ]
 
     def maintain(self, volumes: Sequence[Volume]) -> list[Entry]:
         if not self._group.report(self.poll_seconds / 2).totals.vg_missing_pv_count:

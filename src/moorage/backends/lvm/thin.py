@@ -26,6 +26,8 @@ _STOP_PERCENT = {"data": 90, "metadata": 75}
 
 
 class ThinBackend(LvmBackend):
+    tracks_changes = True
+
     def __init__(self, spec: LvmSpec) -> None:
         super().__init__(spec)
         self._figures = ThinFigures(self._lvm, _THIN_POOL)

@@ -1,11 +1,98 @@
 from moorage.csi.proto import csi_pb2 as _csi_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class MoveRequest(_message.Message):
+    __slots__ = ("id", "action", "namespace", "name", "peer", "members")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNSET: _ClassVar[MoveRequest.Action]
+        SEND: _ClassVar[MoveRequest.Action]
+        STOP: _ClassVar[MoveRequest.Action]
+        CANCEL: _ClassVar[MoveRequest.Action]
+        RELEASE: _ClassVar[MoveRequest.Action]
+        REMOVE: _ClassVar[MoveRequest.Action]
+        UNFENCE: _ClassVar[MoveRequest.Action]
+        RECEIVE: _ClassVar[MoveRequest.Action]
+        RECEIVE_LAST: _ClassVar[MoveRequest.Action]
+        LOOK: _ClassVar[MoveRequest.Action]
+        KEEP: _ClassVar[MoveRequest.Action]
+        ABANDON: _ClassVar[MoveRequest.Action]
+        DROP: _ClassVar[MoveRequest.Action]
+    UNSET: MoveRequest.Action
+    SEND: MoveRequest.Action
+    STOP: MoveRequest.Action
+    CANCEL: MoveRequest.Action
+    RELEASE: MoveRequest.Action
+    REMOVE: MoveRequest.Action
+    UNFENCE: MoveRequest.Action
+    RECEIVE: MoveRequest.Action
+    RECEIVE_LAST: MoveRequest.Action
+    LOOK: MoveRequest.Action
+    KEEP: MoveRequest.Action
+    ABANDON: MoveRequest.Action
+    DROP: MoveRequest.Action
+    class Member(_message.Message):
+        __slots__ = ("source_id", "target_id", "pool", "snapshot", "generation")
+        SOURCE_ID_FIELD_NUMBER: _ClassVar[int]
+        TARGET_ID_FIELD_NUMBER: _ClassVar[int]
+        POOL_FIELD_NUMBER: _ClassVar[int]
+        SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+        GENERATION_FIELD_NUMBER: _ClassVar[int]
+        source_id: str
+        target_id: str
+        pool: str
+        snapshot: bool
+        generation: int
+        def __init__(self, source_id: _Optional[str] = ..., target_id: _Optional[str] = ..., pool: _Optional[str] = ..., snapshot: _Optional[bool] = ..., generation: _Optional[int] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    action: MoveRequest.Action
+    namespace: str
+    name: str
+    peer: str
+    members: _containers.RepeatedCompositeFieldContainer[MoveRequest.Member]
+    def __init__(self, id: _Optional[str] = ..., action: _Optional[_Union[MoveRequest.Action, str]] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., peer: _Optional[str] = ..., members: _Optional[_Iterable[_Union[MoveRequest.Member, _Mapping]]] = ...) -> None: ...
+
+class MoveResponse(_message.Message):
+    __slots__ = ("state", "copies", "ready", "passes", "share", "seconds_left", "pass_seconds", "done_bytes")
+    class Copy(_message.Message):
+        __slots__ = ("id", "size_bytes", "storage_id")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        STORAGE_ID_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        size_bytes: int
+        storage_id: str
+        def __init__(self, id: _Optional[str] = ..., size_bytes: _Optional[int] = ..., storage_id: _Optional[str] = ...) -> None: ...
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    PASSES_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_LEFT_FIELD_NUMBER: _ClassVar[int]
+    PASS_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DONE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    copies: _containers.RepeatedCompositeFieldContainer[MoveResponse.Copy]
+    ready: bool
+    passes: int
+    share: float
+    seconds_left: float
+    pass_seconds: float
+    done_bytes: int
+    def __init__(self, state: _Optional[str] = ..., copies: _Optional[_Iterable[_Union[MoveResponse.Copy, _Mapping]]] = ..., ready: _Optional[bool] = ..., passes: _Optional[int] = ..., share: _Optional[float] = ..., seconds_left: _Optional[float] = ..., pass_seconds: _Optional[float] = ..., done_bytes: _Optional[int] = ...) -> None: ...
 
 class RollbackRequest(_message.Message):
     __slots__ = ("id", "members", "keep", "cancel")
@@ -94,12 +181,19 @@ class Report(_message.Message):
     def __init__(self, pools: _Optional[_Iterable[_Union[Pool, _Mapping]]] = ..., complaint: _Optional[str] = ...) -> None: ...
 
 class Pool(_message.Message):
-    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names", "copies_while_frozen", "snapshot_space_bytes", "snapshot_space_used_bytes")
+    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names", "copies_while_frozen", "snapshot_space_bytes", "snapshot_space_used_bytes", "tracks_changes", "disks")
     class Devices(_message.Message):
         __slots__ = ("sizes",)
         SIZES_FIELD_NUMBER: _ClassVar[int]
         sizes: _containers.RepeatedScalarFieldContainer[int]
         def __init__(self, sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Disk(_message.Message):
+        __slots__ = ("paths", "holds")
+        PATHS_FIELD_NUMBER: _ClassVar[int]
+        HOLDS_FIELD_NUMBER: _ClassVar[int]
+        paths: _containers.RepeatedScalarFieldContainer[str]
+        holds: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, paths: _Optional[_Iterable[str]] = ..., holds: _Optional[_Iterable[str]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     HEALTHY_FIELD_NUMBER: _ClassVar[int]
@@ -117,6 +211,8 @@ class Pool(_message.Message):
     COPIES_WHILE_FROZEN_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_SPACE_BYTES_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_SPACE_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TRACKS_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    DISKS_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: str
     healthy: bool
@@ -134,10 +230,12 @@ class Pool(_message.Message):
     copies_while_frozen: bool
     snapshot_space_bytes: int
     snapshot_space_used_bytes: int
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., copies_while_frozen: _Optional[bool] = ..., snapshot_space_bytes: _Optional[int] = ..., snapshot_space_used_bytes: _Optional[int] = ...) -> None: ...
+    tracks_changes: bool
+    disks: _containers.RepeatedCompositeFieldContainer[Pool.Disk]
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., copies_while_frozen: _Optional[bool] = ..., snapshot_space_bytes: _Optional[int] = ..., snapshot_space_used_bytes: _Optional[int] = ..., tracks_changes: _Optional[bool] = ..., disks: _Optional[_Iterable[_Union[Pool.Disk, _Mapping]]] = ...) -> None: ...
 
 class Volume(_message.Message):
-    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem", "held_bytes", "generation", "fenced_by")
+    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem", "held_bytes", "generation", "fenced_by", "move_id", "move_phase", "move_peer")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -156,6 +254,9 @@ class Volume(_message.Message):
     HELD_BYTES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     FENCED_BY_FIELD_NUMBER: _ClassVar[int]
+    MOVE_ID_FIELD_NUMBER: _ClassVar[int]
+    MOVE_PHASE_FIELD_NUMBER: _ClassVar[int]
+    MOVE_PEER_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     size_bytes: int
@@ -174,4 +275,7 @@ class Volume(_message.Message):
     held_bytes: int
     generation: int
     fenced_by: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ..., released: _Optional[bool] = ..., storage_id: _Optional[str] = ..., without_data: _Optional[bool] = ..., problem: _Optional[str] = ..., held_bytes: _Optional[int] = ..., generation: _Optional[int] = ..., fenced_by: _Optional[str] = ...) -> None: ...
+    move_id: str
+    move_phase: str
+    move_peer: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ..., released: _Optional[bool] = ..., storage_id: _Optional[str] = ..., without_data: _Optional[bool] = ..., problem: _Optional[str] = ..., held_bytes: _Optional[int] = ..., generation: _Optional[int] = ..., fenced_by: _Optional[str] = ..., move_id: _Optional[str] = ..., move_phase: _Optional[str] = ..., move_peer: _Optional[str] = ...) -> None: ...
