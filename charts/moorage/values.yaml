@@ -36,10 +36,15 @@ snapshots:
   annotations: {}
   labels: {}
 
-# Restores and clones on another node than their source's. Agents reach each other on port 9443.
+# Moves, and restores and clones on another node than their source's. Agents reach each other on port 9443.
 copies:
   enabled: true
   rate: "" # the most that a node sends in a second, like 100Mi; no limit if empty
+
+# A webhook that holds `kubectl drain` while the volumes of claims with `moorage.dev/on-drain: move`
+# are copied ahead. Without it they are copied once their pod has been evicted.
+drain:
+  enabled: false
 
 # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
 kubeletDir: /var/lib/kubelet

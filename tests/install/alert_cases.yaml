@@ -116,3 +116,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: moorage-node, instance: a, name: resizing}
             exp_annotations: {summary: A pass of resizing at a has run for over five minutes.}
+  - interval: 1m
+    input_series:
+      - series: 'moorage_move_phase{move_namespace="db",move="stuck",phase="Cancelling"}'
+        values: 1x30
+      - series: 'moorage_move_phase{move_namespace="db",move="large",phase="Copying"}'
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 10m, alertname: MoorageMoveStuck, exp_alerts: []}
+      - eval_time: 20m
+        alertname: MoorageMoveStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, move_namespace: db, move: stuck}
+            exp_annotations: {summary: "The move db/stuck has not ended. See `kubectl get volumemove -o wide`."}

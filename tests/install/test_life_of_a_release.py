@@ -1,5 +1,6 @@
 """The real image and chart, from installing to losing etcd. The tests share one cluster."""
 
+import base64
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from moorage.host.commands import run
 from moorage.util.quantity import MiB
 from tests.install.release import FIRST_CHART, REPLICAS
 from tests.support.admin import CHART, ROOT
@@ -145,6 +147,7 @@ def test_an_upgrade_adds_pools_and_classes_and_does_not_disturb_a_writing_pod(re
         "storageClasses": {"one": {"pool": "one", "allowedTopologies": [topology]}},
         "commonLabels": {"team": "storage"},
         "seLinuxMount": True,
+        "drain": {"enabled": True},
     }
 
     changes = [f"--set-json={key}={json.dumps(value)}" for key, value in values.items()]
@@ -164,6 +167,28 @@ def test_an_upgrade_adds_pools_and_classes_and_does_not_disturb_a_writing_pod(re
     images = os.statvfs(release.sandbox.machine("node-1").path("/var/lib/containerd"))
     left = images.f_bavail - release.pools("node-1")["images"]["freeBytes"] / images.f_frsize
     assert 0.15 < left / images.f_blocks < 0.17
+
+
+def test_the_charts_webhook_holds_a_drain_until_the_volumes_have_moved(release):
+    release.helm(
+        "upgrade", "moorage", CHART, "--reset-then-reuse-values", "--set=drain.enabled=true"
+    )
+    release.wait_until_well()
+    bundle = "--output=jsonpath={.webhooks[0].clientConfig.caBundle}"
+    trusted = "get", "validatingwebhookconfiguration", "moorage-drain", bundle
+    until(lambda: base64.b64decode(release.kubectl(*trusted)).count(b"BEGIN") >= 2)
+    release.start_database()
+    pod = release.get("pod", "db-1")
+    node, counted = pod["spec"]["nodeName"], release.count("db-1")
+    release.kubectl("annotate", "pvc/data-db-1", "moorage.dev/on-drain=move")
+
+    only = "--pod-selector=statefulset.kubernetes.io/pod-name=db-1"
+    said = run(release.sandbox.directory.bin / "kubectl", "drain", node, only, with_stderr=True)
+    release.kubectl("uncordon", node)
+
+    assert "Moorage moves its volumes first" in said
+    assert release.running("db-1")["spec"]["nodeName"] != node
+    assert release.count("db-1") >= counted
 
 
 def test_uninstalling_and_then_upgrading_from_the_first_chart_loses_nothing(release):

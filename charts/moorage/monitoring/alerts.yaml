@@ -69,3 +69,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A pass of {{ $labels.name }} at {{ $labels.instance }} has run for over five minutes.
+      - alert: MoorageMoveStuck
+        # In these phases its pods are down, or soon will be.
+        expr: max by (move_namespace, move) (moorage_move_phase{phase!~"Pending|Copying"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The move {{ $labels.move_namespace }}/{{ $labels.move }} has not ended. See `kubectl get volumemove -o wide`."

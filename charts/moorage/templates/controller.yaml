@@ -31,6 +31,9 @@ spec:
             {{- if .Values.snapshots.bind }}
             - --bind-snapshots
             {{- end }}
+            {{- if (.Values.drain).enabled }}
+            - --webhook-endpoint=:8443
+            {{- end }}
             {{- include "moorage.daemonFlags" . | nindent 12 }}
           {{- include "moorage.daemon" . | nindent 10 }}
           resources: {{ toJson .Values.controller.resources }}

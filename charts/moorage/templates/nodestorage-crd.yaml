@@ -117,9 +117,36 @@ spec:
                         type: array
                         items: {type: integer, format: int64}
                       generations:
-                        description: The number of rollbacks ordered for each of the volumes, unless all are zero.
+                        description: The number of rollbacks and moves ordered for each of the volumes, unless all are zero.
                         type: array
                         items: {type: integer, format: int64}
+                      tracksChanges:
+                        description: The pool can say what has changed since a snapshot, so a move is short.
+                        type: boolean
+                      moving:
+                        description: The volumes and snapshots that are one end of a move.
+                        type: array
+                        items:
+                          type: object
+                          required: [name, order, phase]
+                          properties:
+                            name: {type: string}
+                            order: {type: string}
+                            phase: {type: string}
+                            peer: {description: The node at the other end., type: string}
+                      disks:
+                        description: The devices of an lvm or a disk pool, and what has data on each.
+                        type: array
+                        items:
+                          type: object
+                          required: [paths]
+                          properties:
+                            paths: {type: array, items: {type: string}}
+                            holds:
+                              description: Places in the list of volumes, followed by that of snapshots.
+                              type: array
+                              items: {type: integer}
+                            holdsAll: {type: boolean}
                       withoutData:
                         description: Those of them whose records are there, and whose data is not.
                         type: array

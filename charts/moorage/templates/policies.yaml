@@ -159,16 +159,85 @@
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [persistentvolumes]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: controller
+      expression: request.userInfo.username == '{{ $controller }}'
+  variables:
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(one, one != null)"
+  validations:
+    - expression: variables.versions.all(pv, pv.spec.?csi.?driver.orValue('') == 'csi.moorage.dev')
+      message: Moorage's controller may write only PVs of csi.moorage.dev.
+      reason: Forbidden
+    - expression: request.operation != 'UPDATE' || object.spec == oldObject.spec
+      message: Moorage's controller may not change the spec of a PV.
+      reason: Forbidden
+    - expression: >-
+        request.operation != 'CREATE' || (
+          object.spec.?claimRef.?uid.orValue('') != '' &&
+          !dyn(object.spec.csi).exists(field, field.endsWith('SecretRef')))
+      message: A PV that Moorage's controller makes must be for one claim, and may name no Secret.
+      reason: Forbidden
+    - expression: >-
+        request.operation == 'DELETE' || ['moorage.dev/rollback', 'moorage.dev/unfence'].all(key,
+          object.metadata.?annotations[?key] ==
+          (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
+      message: Moorage's controller may not order a rollback, or unfence a volume.
+      reason: Forbidden
+---
+{{ include "moorage.policy" (list . "moorage-controller-pods") }}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
         operations: [UPDATE]
   matchConditions:
     - name: controller
       expression: request.userInfo.username == '{{ $controller }}'
+  variables:
+    - name: labelsBefore
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: labelsAfter
+      expression: object.metadata.?labels.orValue({})
   validations:
-    - expression: object.spec == oldObject.spec
-      message: Moorage's controller may not change the spec of a PV.
+    - expression: >-
+        object.spec == oldObject.spec &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers.orValue([]).filter(one, one != 'moorage.dev/move') ==
+          oldObject.metadata.?finalizers.orValue([]).filter(one, one != 'moorage.dev/move') &&
+        [variables.labelsBefore, variables.labelsAfter].all(labels, labels.all(key,
+          key == 'moorage.dev/move' || variables.labelsBefore[?key] == variables.labelsAfter[?key]))
+      message: Of a pod, Moorage's controller may change only its own finalizer and label.
+      reason: Forbidden
+---
+# A move's status is the order that grants a node data, and the PV that is made from it.
+{{ include "moorage.policy" (list . "moorage-moves") }}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [moorage.dev]
+        apiVersions: ["*"]
+        resources: [volumemoves/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: not-the-controller
+      expression: request.userInfo.username != '{{ $controller }}'
+  variables:
+    {{- include "moorage.nodeVariables" . }}
+    - name: before
+      expression: dyn(oldObject).?status.orValue({})
+    - name: after
+      expression: dyn(object).?status.orValue({})
+  validations:
+    - expression: request.userInfo.username == '{{ $agent }}'
+      message: Only Moorage can write the status of a VolumeMove.
       reason: Forbidden
     - expression: >-
-        object.metadata.?annotations[?'moorage.dev/rollback'] ==
-        oldObject.metadata.?annotations[?'moorage.dev/rollback']
-      message: Moorage's controller may not order a rollback.
+        [variables.before, variables.after].all(status, status.all(field,
+          variables.before[?field] == variables.after[?field] ||
+          field == 'sourceReport' && variables.before[?'source'].orValue('') == variables.node ||
+          field == 'targetReport' && variables.before[?'target'].orValue('') == variables.node))
+      message: A Moorage agent may write only its own report in a VolumeMove.
       reason: Forbidden

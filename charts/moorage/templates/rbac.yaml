@@ -30,6 +30,12 @@ rules:
   - apiGroups: [moorage.dev]
     resources: [nodestorages]
     verbs: [get, list, watch, create, patch]
+  - apiGroups: [moorage.dev]
+    resources: [volumemoves]
+    verbs: [get, list, watch]
+  - apiGroups: [moorage.dev]
+    resources: [volumemoves/status]
+    verbs: [patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots, volumesnapshotclasses]
     verbs: [get]
@@ -77,10 +83,36 @@ kind: ClusterRole
 metadata: {name: moorage-controller, labels: {{ $labels }}}
 rules:
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, persistentvolumes]
+    resources: [persistentvolumeclaims]
     verbs: [list, watch, patch]
+  # A move replaces PVs, and holds and evicts pods. policies.yaml narrows both.
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [moorage.dev]
+    resources: [volumemoves]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [moorage.dev]
+    resources: [volumemoves/status]
+    verbs: [patch]
+  {{- if (.Values.drain).enabled }}
+  # To publish its own certificate.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [moorage-drain]
+    verbs: [list, watch, patch]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [nodes]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -125,6 +157,15 @@ rules:
     verbs: [list, watch, delete]
 ---
 {{ include "moorage.grant" (list . "Role" "moorage-controller" "moorage-controller") }}
+---
+# Bound to nobody. With a RoleBinding to it, a tenant can move the claims of one namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: moorage-mover, labels: {{ $labels }}}
+rules:
+  - apiGroups: [moorage.dev]
+    resources: [volumemoves]
+    verbs: [get, list, watch, create, delete]
 {{- if .Values.snapshots.bind }}
 ---
 # `moorage doctor` knows by this role that Moorage binds snapshots.

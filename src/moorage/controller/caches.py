@@ -7,7 +7,8 @@ from moorage.controller.placement.static_binding import availability_keys
 from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
 from moorage.kube.informer import Informer
-from moorage.kube.node_storage import NodeStorage
+from moorage.kube.moves import VolumeMove
+from moorage.kube.node_storage import NodeStorage, PoolReport
 from moorage.kube.objects import Key
 from moorage.kube.snapshots import Content, Snapshot
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
@@ -46,7 +47,14 @@ class Caches(SnapshotCaches):
         self.classes = Informer(kube, StorageClass)
         self.pods = Informer(kube, Pod, Selector(fields=PENDING_PODS))
         self.reports = Informer(kube, NodeStorage)
-        self.informers += [self.classes, self.pods, self.reports]
+        self.moves = Informer(kube, VolumeMove, optional=True, may_be_forbidden=True)
+        self.informers += [self.classes, self.pods, self.reports, self.moves]
+        self.moves_by_claim = self.moves.index(VolumeMove.claim_keys)
+        self.moves_by_pod = self.moves.index(
+            lambda move: [Key(move.key.namespace, pod.name) for pod in move.status.pods or ()]
+        )
+        self.moves_by_snapshot = self.moves.index(VolumeMove.snapshot_keys)
+        self.claims_by_namespace = self.claims.index(lambda claim: [claim.key.namespace])
         self.pods_by_claim = self.pods.index(Pod.claim_keys)
         self.reports_by_snapshot = self.reports.index(
             lambda report: [name for pool in report.status.pools for name in pool.snapshots]
@@ -62,6 +70,16 @@ class Caches(SnapshotCaches):
         found = self.classes.named(claim.class_name)
         ours = found and found.provisioner == self.driver
         return found if ours and not claim.for_populator else None
+
+    def holder_of(self, label: str, handle: str) -> tuple[str, PoolReport] | None:
+        """The node with this label, and its pool that reports the volume or snapshot."""
+        name = names.name_in(handle)
+        for node in self.nodes_by_label[label]:
+            report = self.reports.named(node.name)
+            for pool in report.status.pools if report else ():
+                if name in pool.volumes or name in pool.snapshots:
+                    return node.name, pool
+        return None
 
     def reserved_for(self, claim: Claim) -> list[PersistentVolume]:
         """The PVs, of any driver, that name the claim."""

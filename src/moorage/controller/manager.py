@@ -5,6 +5,11 @@ from typing import Any
 from moorage.api import names
 from moorage.controller import node_gc
 from moorage.controller.caches import Caches
+from moorage.controller.moves import announcements
+from moorage.controller.moves.drains import DrainMover
+from moorage.controller.moves.evictions import Holds, held_pods
+from moorage.controller.moves.reconciler import MoveReconciler
+from moorage.controller.moves.webhook import EvictionWebhook
 from moorage.controller.placement.extender import Extender
 from moorage.controller.placement.planner import Planner
 from moorage.controller.placement.reconciler import PlacementReconciler
@@ -28,11 +33,11 @@ from moorage.util.aio import forever, run_together
 
 class Controller:
     def __init__(self, kube: Kube, extender: Extender, *, bind_snapshots: bool) -> None:
-        self.ready = False
+        self.ready, self.webhook = False, EvictionWebhook(kube)
         self._kube, self._extender, self._bind_snapshots = kube, extender, bind_snapshots
 
     async def stand_by(self) -> None:
-        """Write nothing, but keep a ledger, since the scheduler may ask either replica."""
+        """Reconcile nothing, but keep the caches, since a webhook may ask either replica."""
         caches = Caches(self._kube)
         await run_when_synced(caches.informers, lambda: self._serve(Planner(caches), []))
 
@@ -40,7 +45,7 @@ class Controller:
         kube, caches = self._kube, Caches(self._kube)
         events = Recorder(kube, "moorage-controller")
         capacities = node_gc.capacity_informer(kube)
-        classes = Informer(kube, SnapshotClass, optional=True)
+        classes, held = Informer(kube, SnapshotClass, optional=True), held_pods(kube)
 
         async def groups(kinds: GroupKinds) -> None:
             contents = Informer(kube, kinds.content, optional=True)
@@ -63,22 +68,27 @@ class Controller:
                 GivenUpReporter(kube, events, caches).queue,
                 Guard(kube, CLONE_FINALIZER, claims, claims, cloned_from, _is_provisioning).queue,
                 node_gc.NodeCollector(kube, caches, capacities).queue,
+                MoveReconciler(kube, events, planner).queue,
+                DrainMover(kube, events, caches).queue,
+                Holds(kube, caches, held).queue,
             ]
             if self._bind_snapshots:
                 queues += Binder(kube, events, contents, classes).queues
             self._extender.on_filter = placement.on_filter
             await run_together(self._serve(planner, queues), while_served(kube, groups))
 
-        informers = [*caches.informers, classes, capacities]
+        informers = [*caches.informers, classes, capacities, held]
         with metrics.LEADER.track_inprogress():
             await run_together(events.run(), run_when_synced(informers, reconcile))
 
     async def _serve(self, planner: Planner, queues: list[WorkQueue[Any]]) -> None:
         self._extender.planner, self.ready = planner, True
+        self.webhook.caches = planner.caches
         try:
             await run_together(forever(), *(queue.run() for queue in queues))
         finally:
-            self._extender.planner = self._extender.on_filter = None
+            self._extender.planner = self._extender.on_filter = self.webhook.caches = None
+            announcements.clear_metrics()
             self.ready = False
             metrics.CLAIMS_BLOCKED.set_function(lambda: 0)
 

@@ -118,6 +118,15 @@ class Kube:
         """The body at a path that is not an object's, such as a kubelet's statistics."""
         return await self._request(Request("GET", path))
 
+    async def get_whole(self, kind: type[Object], key: Key) -> Body | None:
+        """The object with all of its fields, for one that is to be made again."""
+        try:
+            return decoding.decode(Body, await self._request(Request("GET", _path(kind, *key))))
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+
     async def get(self, kind: type[Kind], key: Key) -> Kind | None:
         if not key.name:  # the path would be that of the whole list
             return None
@@ -238,6 +247,18 @@ class Kube:
             if error.code == 422 and not error.causes:
                 raise ApiError(409, f"{target.api.kind} {target.key} has changed.") from None
             raise
+
+    async def set_field(self, target: Kind, path: str, value: object) -> Kind:
+        """As `patch`, for a field inside a list, which a merge could only replace whole."""
+        version = {"path": "/metadata/resourceVersion", "value": target.metadata.resource_version}
+        steps = [{"op": "replace", **version}, {"op": "add", "path": path, "value": value}]
+        return await self._patch(target, steps, "json")
+
+    async def set_status_field(self, target: Kind, field: str, value: object) -> Kind:
+        """Replace one field of a status that has several writers, whatever the others have done."""
+        steps = [{"op": "test", "path": "/metadata/uid", "value": target.uid}]
+        change = {"op": "add", "path": f"/status/{field}", "value": value}
+        return await self._patch(target, [*steps, change], "json", status=True)
 
     async def set_finalizers(
         self, target: Kind, *, add: Iterable[str] = (), remove: Iterable[str] = ()

@@ -3,6 +3,8 @@
 from moorage.kube.objects import Api, Condition, Key, Object, Part
 from moorage.kube.selectors import NodeSelector
 
+_LEAVING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+
 
 class Taint(Part, frozen=True):
     key: str
@@ -23,6 +25,11 @@ class Node(Object, frozen=True):
     api = Api("v1", "Node", "nodes")
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    @property
+    def is_draining(self) -> bool:
+        """Whether it is cordoned, or tainted by an autoscaler that is about to evict its pods."""
+        return self.spec.unschedulable or any(one.key in _LEAVING for one in self.spec.taints)
 
 
 class Toleration(Part, frozen=True):

@@ -75,9 +75,11 @@ class Informer(Generic[Kind]):
         selector: Selector = EVERYTHING,
         *,
         optional: bool = False,  # whether the kind counts as empty until its CRD is installed
+        may_be_forbidden: bool = False,  # or for a role that was written before the kind existed
     ) -> None:
+        self._absent = (404,) * optional + (403,) * may_be_forbidden
         self.synced = asyncio.Event()
-        self._kube, self._kind, self._selector, self._optional = kube, kind, selector, optional
+        self._kube, self._kind, self._selector = kube, kind, selector
         self._objects: dict[Key, Kind] = {}
         self._indexes: list[Index[Kind]] = []
         self._handlers: list[Callable[[Kind | None, Kind | None], object]] = []
@@ -124,7 +126,7 @@ class Informer(Generic[Kind]):
         try:
             await self._list()
         except ApiError as error:
-            if not (self._optional and error.code == 404):
+            if error.code not in self._absent:
                 raise
 
     async def run(self) -> None:
@@ -172,7 +174,8 @@ class Informer(Generic[Kind]):
         await forever()
 
     async def _wait_after(self, error: ApiError) -> None:
-        if self._optional and error.code == 404:
+        # A starting API server forbids everything for a moment, which must not empty a cache.
+        if error.code in self._absent and (error.code == 404 or not self._version):
             self._replace([])
             await self._back_off(_NO_CRD)
             return

@@ -36,6 +36,21 @@ class Omitted(Part, frozen=True):
     retained: int = 0
 
 
+class Moving(Part, frozen=True):
+    """A volume or a snapshot that is one end of a move."""
+
+    name: str
+    order: str
+    phase: str  # as in its record
+    peer: str = ""
+
+
+class DiskReport(Part, frozen=True):
+    paths: tuple[str, ...]
+    holds: tuple[int, ...] = ()  # places in the pool's `volumes`, followed by its `snapshots`
+    holds_all: bool = False
+
+
 class PoolReport(Part, frozen=True):
     name: str
     type: str
@@ -58,7 +73,17 @@ class PoolReport(Part, frozen=True):
     snapshot_space_bytes: int = 0
     snapshot_bytes: tuple[int, ...] = ()  # with a snapshotSpace, what each of `snapshots` holds
     generations: tuple[int, ...] = ()  # of each of `volumes`, unless all are zero
+    tracks_changes: bool = False
+    moving: tuple[Moving, ...] = ()
+    disks: tuple[DiskReport, ...] = ()
     omitted: Omitted | None = None
+
+    def moving_of(self, name: str) -> Moving | None:
+        return next((one for one in self.moving if one.name == name), None)
+
+    def names_on(self, disk: DiskReport) -> list[str]:
+        listed = [*self.volumes, *self.snapshots]
+        return listed if disk.holds_all else [listed[at] for at in disk.holds if at < len(listed)]
 
     def generation_of(self, volume: str) -> int:
         return dict(zip(self.volumes, self.generations, strict=False)).get(volume, 0)

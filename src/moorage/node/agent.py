@@ -7,6 +7,7 @@ from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
 from moorage.kube.events import Recorder
 from moorage.kube.informer import Informer, run_when_synced
+from moorage.kube.moves import VolumeMove, node_key
 from moorage.kube.node_storage import CopyEndpoint, NodeStorage
 from moorage.kube.objects import OwnerReference
 from moorage.kube.snapshots import Content
@@ -19,6 +20,7 @@ from moorage.node.given_up import GivenUpMarker
 from moorage.node.group_snapshotter import GroupSnapshots
 from moorage.node.heartbeat import Heartbeat
 from moorage.node.inventory import Inventory
+from moorage.node.moves import Moves
 from moorage.node.ownership import Ownership
 from moorage.node.provisioner import Provisioner
 from moorage.node.reclaimer import Reclaimer
@@ -120,9 +122,15 @@ class Agent:
             resizer.queue,
         )
 
+        moves = Informer(
+            self._kube, VolumeMove, Selector(labels=node_key(self._node)), optional=True
+        )
+
         async def work() -> None:
             self.running = True
-            await run_together(groups.run(), *(queue.run() for queue in queues))
+            # Apart from the rest, which must also run under a chart that knows no moves.
+            moving = run_when_synced([moves], lambda: Moves(context, inventory, moves).queue.run())
+            await run_together(moving, groups.run(), *(queue.run() for queue in queues))
 
         await run_when_synced([publisher.published], work)
 

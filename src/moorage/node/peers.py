@@ -6,6 +6,7 @@ from moorage.csi.peers import Grant, OtherClone, Peer
 from moorage.kube import admission
 from moorage.kube.admission import Admission
 from moorage.kube.client import Kube
+from moorage.kube.moves import VolumeMove
 from moorage.kube.node_storage import NodeStorage
 from moorage.kube.objects import Key
 from moorage.kube.storage import Claim
@@ -46,3 +47,12 @@ class ClusterPeers:
         admitted = admission.of(found) if found and found.wants_volume else None
         source = admitted.source if admitted and admitted.node == caller else None
         return admitted if source and source.node == self._node else None
+
+    async def grant_move(self, caller: str, namespace: str, move: str, handle: str) -> str:
+        found = await self._kube.get(VolumeMove, Key(namespace, move)) if namespace else None
+        # Only the controller can write these fields.
+        if found and (found.status.source, found.status.target) == (self._node, caller):
+            handles = [member.source_handle for member in found.status.members]
+            if found.status.phase in ("Copying", "Stopping") and handle in handles:
+                return found.order
+        raise WrongState(f"Nothing here is due to {caller} for the move {namespace}/{move}.")

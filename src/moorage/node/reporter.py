@@ -7,13 +7,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import msgspec
 
-from moorage.api import names, parameters, rollback
+from moorage.api import moves, names, parameters, rollback
+from moorage.csi.peers import TEMPORARY_PREFIX
 from moorage.csi.proto import inventory_pb2
 from moorage.kube.core import Node
 from moorage.kube.informer import Informer
 from moorage.kube.node_storage import (
     CopyEndpoint,
+    DiskReport,
     Finding,
+    Moving,
     NodeStorage,
     NodeStorageStatus,
     Orphan,
@@ -34,6 +37,7 @@ from moorage.util.quantity import human_size
 # Returns what this machine lacks, given the kinds of pool and the filesystems that it is to serve.
 HostCheck = Callable[[Collection[str], Collection[str]], tuple[Finding, ...]]
 
+_FEATURES = (rollback.FEATURE, moves.FEATURE)
 _HOST_CHECK_SECONDS = 60
 # A PV that goes has usually had its volume deleted, which the inventory shows a moment later.
 _ORPHAN_SECONDS = 1
@@ -62,7 +66,7 @@ def describe(
             filesystem_only=not pool.block_devices,
             free_devices=tuple(pool.free_devices.sizes) if pool.HasField("free_devices") else None,
             volumes=tuple(sorted(volume.name for volume in pool.volumes)),
-            snapshots=tuple(sorted(snapshot.name for snapshot in pool.snapshots)),
+            snapshots=tuple(snapshot.name for snapshot in _snapshots(pool)),
             orphans=_orphans(pool, named),
             storage_ids=tuple(sorted({one.storage_id for one in _held(pool)} - {""})),
             without_data=tuple(sorted(one.name for one in _held(pool) if one.without_data)),
@@ -72,6 +76,9 @@ def describe(
             snapshot_space_bytes=pool.snapshot_space_bytes,
             snapshot_bytes=_snapshot_bytes(pool),
             generations=_generations(pool),
+            tracks_changes=pool.tracks_changes,
+            moving=_moving(pool),
+            disks=_disks(pool),
         )
         for pool in report.pools
     )
@@ -98,9 +105,33 @@ def _held(pool: inventory_pb2.Pool) -> tuple[inventory_pb2.Volume, ...]:
     return *pool.volumes, *pool.snapshots
 
 
+def _snapshots(pool: inventory_pb2.Pool) -> list[inventory_pb2.Volume]:
+    """A snapshot keeps its name as it moves, so an unfinished copy must not pass for it."""
+    listed = (one for one in pool.snapshots if one.ready or not one.move_id)
+    return sorted(listed, key=lambda snapshot: snapshot.name)
+
+
 def _snapshot_bytes(pool: inventory_pb2.Pool) -> tuple[int, ...]:
-    snapshots = sorted(pool.snapshots, key=lambda snapshot: snapshot.name)
-    return tuple(one.held_bytes for one in snapshots) if pool.snapshot_space_bytes else ()
+    return tuple(one.held_bytes for one in _snapshots(pool)) if pool.snapshot_space_bytes else ()
+
+
+def _moving(pool: inventory_pb2.Pool) -> tuple[Moving, ...]:
+    return tuple(
+        Moving(one.name, one.move_id, one.move_phase or "receiving", one.move_peer)
+        for one in sorted(_held(pool), key=lambda one: one.name)
+        if one.move_id and not one.deleting and not one.name.startswith(TEMPORARY_PREFIX)
+    )
+
+
+def _disks(pool: inventory_pb2.Pool) -> tuple[DiskReport, ...]:
+    listed = [*sorted(one.name for one in pool.volumes), *(one.name for one in _snapshots(pool))]
+    places = {name: at for at, name in enumerate(listed)}
+    reports = []
+    for disk in sorted(pool.disks, key=lambda disk: disk.paths[0]):
+        holds = tuple(sorted(places[name] for name in disk.holds if name in places))
+        everything = bool(holds) and len(holds) == len(listed)
+        reports.append(DiskReport(tuple(disk.paths), () if everything else holds, everything))
+    return tuple(reports)
 
 
 def _generations(pool: inventory_pb2.Pool) -> tuple[int, ...]:
@@ -181,7 +212,7 @@ class Reporter:
         retained = {volume.spec.csi.volume_handle for volume in filter(_is_retained, volumes)}
         status = describe(self._inventory.report, self._named(), findings, retained)
         status = msgspec.structs.replace(
-            status, copies=self._copies, namespace=kube.namespace, features=(rollback.FEATURE,)
+            status, copies=self._copies, namespace=kube.namespace, features=_FEATURES
         )
         existing = self._reports.named(name)
         orphans_from = existing.annotations.get(names.ORPHANS_FROM, "") if existing else ""

@@ -28,6 +28,7 @@ class SnapshotCollector:
             for pool in self._inventory.report.pools
             for one in pool.snapshots
             if one.name.startswith(TEMPORARY_PREFIX) and one.ready and not one.delivered
+            if not one.move_id
         }
         for name in self._snapshots:
             self.queue.add_after(name, _POLL_SECONDS)

@@ -35,7 +35,7 @@ class VolumeCollector:
             for pool in self._inventory.report.pools
             for volume in pool.volumes
             if pool.healthy and volume.claim_name and volume.name.startswith(VOLUME_PREFIX)
-            if not volume.delivered
+            if not volume.delivered and not volume.move_id
         }
         for name in self._undelivered:
             self.queue.add(name)

@@ -1,5 +1,6 @@
 """The control plane: Kubernetes' own components, and Moorage's controller."""
 
+import json
 import socket
 
 from moorage.api import names
@@ -14,6 +15,8 @@ EXTENDED_SCHEDULER = "moorage-scheduler"
 TOKEN_ISSUER = "https://kubernetes.default.svc"
 
 _CONTROLLER_ENDPOINT = "127.0.0.1:8099"
+_WEBHOOK_ENDPOINT = "127.0.0.1:8443"
+_WEBHOOK = ("validatingwebhookconfiguration", "moorage-drain")
 _ETCD_URL = "http://127.0.0.1:2379"
 
 _ETCD = (
@@ -39,6 +42,7 @@ _API_SERVER = (
     "--authorization-mode=Node,RBAC",
     "--enable-admission-plugins=NodeRestriction",
     "--allow-privileged",
+    "--enable-aggregator-routing",  # to a webhook's pods, as nothing serves a Service's address
     "--feature-gates=WatchList=false",  # this etcd can't serve it, and clients fall back on a list
     "--client-ca-file=/etc/kubernetes/ca.crt",
     "--tls-cert-file=/etc/kubernetes/apiserver.crt",
@@ -93,6 +97,7 @@ class ControlPlane:
                 *("--kubeconfig", f"/etc/kubernetes/{CONTROLLER_ACCOUNT}.conf"),
                 *("--namespace", NAMESPACE),
                 *("--http-endpoint", _CONTROLLER_ENDPOINT),
+                *("--webhook-endpoint", _WEBHOOK_ENDPOINT),
             ),
             http_probe(machine, f"http://{_CONTROLLER_ENDPOINT}/readyz"),
             # The same name after a restart, so that it takes its lease back at once.
@@ -144,10 +149,20 @@ class ControlPlane:
             "has prepared the default namespace", lambda: self._kubectl.get(*needed)
         )
 
+    def direct_webhook_here(self) -> None:
+        """The controller is in no pod, so no Service leads to it."""
+        path, url = "/webhooks/0/clientConfig", f"https://{_WEBHOOK_ENDPOINT}/evictions"
+        change = json.dumps([{"op": "replace", "path": path, "value": {"url": url}}])
+        self._kubectl("patch", *_WEBHOOK, "--type=json", f"--patch={change}")
+
     def wait_until_controller_leads(self) -> None:
         lease = ("lease", names.CONTROLLER_LEASE, "--namespace", NAMESPACE)
         holder = "--output=jsonpath={.spec.holderIdentity}"
         self.controller.wait_until("holds its lease", lambda: self._kubectl("get", *lease, holder))
+        bundle = "--output=jsonpath={.webhooks[0].clientConfig.caBundle}"
+        self.controller.wait_until(
+            "has published its certificate", lambda: self._kubectl("get", *_WEBHOOK, bundle)
+        )
 
 
 def _scheduler(machine: Machine, name: str) -> Component:

@@ -29,7 +29,7 @@ _MANIFESTS = Path(__file__).with_name("manifests")
 _CHART_IN_A_WHEEL = Path(__file__).parents[1] / "chart"
 _CHART_IN_A_CHECKOUT = Path(__file__).parents[3] / "charts/moorage"
 # The daemons are plain processes here, so the chart's workloads are left out.
-_TEMPLATES = ("csidriver", "nodestorage-crd", "rbac", "policies")
+_TEMPLATES = ("csidriver", "nodestorage-crd", "volumemove-crd", "rbac", "policies", "drain")
 
 
 def up(path: Path, options: Options, report: Report = lambda step: None) -> Sandbox:
@@ -97,6 +97,7 @@ def _start_moorage(sandbox: Sandbox, credentials: Credentials) -> None:
     control_plane, nodes = sandbox.control_plane, sandbox.nodes.values()
     sandbox.kubectl("create", "namespace", NAMESPACE)
     _apply(sandbox, _render_chart(sandbox), _manifest("classes"), _manifest("token-holder"))
+    control_plane.direct_webhook_here()
     credentials.issue_for_moorage()
 
     for daemon in (control_plane.controller, *(node.agent for node in nodes)):
@@ -115,7 +116,7 @@ def _render_chart(sandbox: Sandbox) -> str:
         _CHART_IN_A_WHEEL if _CHART_IN_A_WHEEL.exists() else _CHART_IN_A_CHECKOUT,
         f"--namespace={NAMESPACE}",
         f"--kube-version={sandbox.plan.options.kubernetes}",
-        "--set=snapshots.bind=true",
+        "--set=snapshots.bind=true,drain.enabled=true",
         *(f"--show-only=templates/{name}.yaml" for name in _TEMPLATES),
     )
 

@@ -10,6 +10,7 @@ from moorage.kube.client import Kube
 from moorage.kube.election import Election, LeaseTiming, own_identity
 from moorage.kube.objects import Key
 from moorage.sidecar.snapshot_controller import SnapshotController
+from moorage.transfer.tls import TlsIdentity
 from moorage.util import http_server
 from moorage.util.aio import run_together
 
@@ -27,6 +28,12 @@ def main(argv: list[str]) -> None:
         choices=POLICIES,
         default="spread",
         help="whether the scheduler extender at --http-endpoint favours empty nodes or full ones",
+    )
+    flags.add_argument(
+        "--webhook-endpoint",
+        type=daemon.address,
+        metavar="HOST:PORT",
+        help="where to serve the webhook that holds a drain for a move (default: nowhere)",
     )
     flags.add_argument(
         "--driver",
@@ -55,4 +62,7 @@ async def _run(options: argparse.Namespace) -> None:
         while True:
             await election.run(controller.lead, controller.stand_by)
 
-    await run_together(http_server.serve(options.http_endpoint, routes), run_elections())
+    serving = [http_server.serve(options.http_endpoint, routes)]
+    if options.webhook_endpoint and isinstance(controller, Controller):
+        serving.append(controller.webhook.run(options.webhook_endpoint, TlsIdentity))
+    await run_together(*serving, run_elections())

@@ -37,6 +37,7 @@ from moorage.util.errors import Invalid, Unavailable
 from moorage.util.quantity import MiB, parse_size
 from moorage.volumes.export import Exporter
 from moorage.volumes.manager import VolumeManager
+from moorage.volumes.moves.passes import PassSender
 from moorage.volumes.remote_clone import RemoteCloner
 
 log = logging.getLogger(__name__)
@@ -102,6 +103,7 @@ class _NodeDaemon:
             kinds, self._kubelet_dir, self._name, lambda: self._agent.named_handles()
         )
         self._volumes = VolumeManager(pools)
+        self._passes = PassSender(self._volumes)
         self._labels: Mapping[str, str] = {}
         self._reloader = Reloader(options.pools, pools, lambda: self._labels)
         self._kube = Kube(options.kubeconfig, options.namespace)
@@ -134,7 +136,7 @@ class _NodeDaemon:
         await self._reloader.start()
         remote, sending = self._copies()
         async with serving_driver(
-            self._socket, self._volumes, self._name, self._kubelet_dir, remote
+            self._socket, self._volumes, self._name, self._kubelet_dir, remote, self._passes
         ):
             reconciling = self._reconcile()
             await run_together(self._registrar.run(), self._reloader.run(), reconciling, sending())
@@ -149,7 +151,8 @@ class _NodeDaemon:
             raise Unavailable(f"--copy-endpoint can't be served: {error}") from None
         identity, peers = TlsIdentity(), ClusterPeers(self._kube, self._name)
         self._agent.copies = CopyEndpoint(endpoint[0], endpoint[1], identity.certificate)
-        server = CopyServer(Exporter(self._volumes), identity, peers, self._options.copy_rate)
+        sources = Exporter(self._volumes), self._passes
+        server = CopyServer(*sources, identity, peers, self._options.copy_rate)
         cloner = RemoteCloner(self._volumes, identity, peers, self._name)
         return cloner, lambda: server.serve(listener)
 

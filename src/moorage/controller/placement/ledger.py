@@ -9,10 +9,17 @@ from moorage.kube.admission import VOLUME_PREFIX, Need
 from moorage.kube.node_storage import PoolReport
 from moorage.util.quantity import human_size
 
+_INCOMING = ("receiving", "committed")
+
 
 class Charge(NamedTuple):
     node: str
     need: Need
+
+
+def move_key(name: str) -> str:
+    """What stands for a claim's UID in the charge for a move's new copy."""
+    return f"move/{name}"
 
 
 class Ledger:
@@ -40,6 +47,8 @@ class Ledger:
         self._pools[node] = {pool.name: pool for pool in pools}
         volumes = (name for pool in self._pools[node].values() for name in pool.volumes)
         self._on_disk[node] = {name.removeprefix(VOLUME_PREFIX) for name in volumes}
+        moving = (one for pool in self._pools[node].values() for one in pool.moving)
+        self._on_disk[node] |= {move_key(one.name) for one in moving if one.phase in _INCOMING}
 
     def admit(self, uid: str, charge: Charge | None) -> None:
         """Record what the claim's annotation says."""

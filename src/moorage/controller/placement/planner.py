@@ -1,15 +1,17 @@
 """The nodes that can hold a claim group, best first, and the reasons why the others can't."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from moorage.api.names import name_in
 from moorage.api.parameters import REMAKE_CLASS
 from moorage.controller.caches import Caches
 from moorage.controller.placement.claim_group import ClaimGroup
-from moorage.controller.placement.ledger import Charge, Ledger
+from moorage.controller.placement.ledger import Charge, Ledger, move_key
 from moorage.kube import admission
 from moorage.kube.admission import Need
 from moorage.kube.core import Node, Pod, Taint
+from moorage.kube.moves import Member, VolumeMove
 from moorage.kube.node_storage import NodeStorage
 from moorage.kube.storage import Claim
 from moorage.util.aio import Broadcast
@@ -47,6 +49,7 @@ class Planner:
         self.changes = Broadcast()
         caches.reports.on_change(self._report_changed)
         caches.claims.on_change(self._claim_changed)
+        caches.moves.on_change(self._move_changed)
 
     def _report_changed(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
         if report := new or old:
@@ -56,6 +59,13 @@ class Planner:
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         if claim := new or old:
             self.ledger.admit(claim.uid, _charge(new))
+            self.changes.notify()
+
+    def _move_changed(self, old: VolumeMove | None, new: VolumeMove | None) -> None:
+        before, after = _move_charges(old), _move_charges(new)
+        if before != after:
+            for key in before | after:
+                self.ledger.admit(key, after.get(key))
             self.changes.notify()
 
     def unfit_reason(self, group: ClaimGroup, name: str) -> str | None:
@@ -202,3 +212,20 @@ def _charge(claim: Claim | None) -> Charge | None:
     if claim.wants_volume or claim.spec.volume_name == admission.volume_name(claim.uid):
         return Charge(admitted.node, admitted.need)
     return None
+
+
+def needs_of(members: Iterable[Member]) -> dict[str, Need]:
+    """The room that a move's new copies take. They exist, so no filesystem's minimum applies."""
+    return {
+        move_key(name_in(one.target_handle)): Need(
+            one.pool, one.size_bytes, "ext4" if one.directory else None
+        )
+        for one in members
+    }
+
+
+def _move_charges(move: VolumeMove | None) -> dict[str, Charge]:
+    if move is None or move.status.phase not in ("Copying", "Stopping"):
+        return {}
+    needs = needs_of(move.status.members)
+    return {key: Charge(move.status.target, need) for key, need in needs.items()}

@@ -33,12 +33,12 @@ def choose_node(
     equals = [name for name in ranked if group.sources_on(name) == group.sources_on(ranked[0])]
     if len(equals) > 1 and requests(pod):
         for node in filter(None, map(planner.caches.nodes.named, equals[:_MAX_NODES_LISTED])):
-            if not _needs_eviction(pod, node, pods_on[node.name]):
+            if not needs_eviction(pod, node, pods_on[node.name]):
                 return node.name
     return next(iter(ranked), None)
 
 
-def _needs_eviction(pod: Pod, node: Node, others: list[Pod]) -> bool:
+def needs_eviction(pod: Pod, node: Node, others: list[Pod]) -> bool:
     """Whether the pod requests more than the node has left. It is an estimate, to rank nodes."""
     left = _thousandths(node.status.allocatable)
     for other in others:

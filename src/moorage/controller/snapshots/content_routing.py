@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from moorage.api import names
+from moorage.api.moves import MOVED
 from moorage.controller.caches import Caches, SnapshotCaches
 from moorage.kube import snapshots
 from moorage.kube.client import Kube
@@ -66,7 +67,8 @@ class ContentRouter(ABC):
 
     def _labels(self, content: Content) -> dict[str, str]:
         source = content.spec.source
-        for volume in self.caches.volumes_by_handle[source.volume_handle]:
+        taken_from = "" if MOVED in content.annotations else source.volume_handle
+        for volume in self.caches.volumes_by_handle[taken_from] if taken_from else ():
             return self.labels_for_volume(volume)
         return self.labels_for_snapshot(source.snapshot_handle or content.status.snapshot_handle)
 

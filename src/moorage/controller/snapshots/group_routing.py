@@ -5,6 +5,7 @@ from moorage.controller.caches import Caches
 from moorage.kube.client import Kube
 from moorage.kube.group_snapshots import CONTENT_FINALIZER, GroupContent
 from moorage.kube.informer import Informer
+from moorage.kube.node_storage import NodeStorage
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.snapshots import failure
@@ -19,6 +20,14 @@ class GroupRouter:
         self.queue = WorkQueue("group-routing", self._reconcile)
         self._kube, self._caches, self._contents = kube, caches, contents
         contents.on_object(lambda content: self.queue.add(content.key))
+        self._by_member = contents.index(lambda one: map(names.name_in, one.snapshot_handles))
+        caches.reports.on_change(self._report_changed)
+
+    def _report_changed(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
+        """Route a group again once its snapshots have left the node that they were moved from."""
+        for name in _snapshots(old) - _snapshots(new):
+            for content in self._by_member[name]:
+                self.queue.add(content.key)
 
     async def _reconcile(self, key: Key) -> float | None:
         content = self._contents.get(key)
@@ -53,6 +62,11 @@ class GroupRouter:
             label = volume.labels.get(names.NODE_LABEL) if volume else None
             places[claim.name if claim else handle] = label
         return places
+
+
+def _snapshots(report: NodeStorage | None) -> set[str]:
+    pools = report.status.pools if report else ()
+    return {name for pool in pools for name in pool.snapshots}
 
 
 def _explain(places: dict[str, str | None]) -> str:
