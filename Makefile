@@ -45,6 +45,7 @@ test-oldest: setup test-packages
 faults: setup test-packages
 	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/faults/test_every_step.py \
 		tests/volumes/test_postgres.py
+	MOORAGE_FAULTS=all $(PYTEST) tests/cluster/test_move_faults.py
 
 soak: setup
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -20,6 +20,7 @@ NAMES = (
     "snapshot_time",
     "snapshot_stall",
     "copy_speed",
+    "moves",
 )
 KEPT = Path("build/figures")
 

@@ -47,7 +47,7 @@ def present_pod(cluster):
 
 
 def write(cluster, word):
-    script = f"echo {word} > /wal/note; fsync /wal/note; echo {word} | dd of=/data conv=fsync"
+    script = f"echo {word} > /wal/note; sync /wal/note; echo {word} | dd of=/data conv=fsync"
     cluster.sh(present_pod(cluster), script)
 
 

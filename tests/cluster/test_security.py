@@ -6,6 +6,7 @@ import json
 import pytest
 
 from moorage.api import names
+from tests.support import writers
 from tests.support.api import Api, annotations, labels, name_of
 from tests.support.cluster import DRIVER, IMAGE, NODE_LABEL, SELECTED_NODE
 from tests.support.waiting import until
@@ -203,3 +204,41 @@ def test_the_controller_cannot_order_a_rollback(cluster):
     controller.patch("pv", volume, metadata={"annotations": {"any": "other"}})
     with refused("may not order a rollback"):
         controller.patch("pv", volume, metadata={"annotations": {"moorage.dev/rollback": "{}"}})
+
+
+def test_a_move_gives_each_party_only_its_own_part(cluster, agent, tenant):
+    controller = acting_as(cluster, "moorage-controller")
+    cluster.claim("data", node="node-1")
+    volume = cluster.bound("data")
+    cluster.current_pool("node-1")
+    with pytest.raises(AssertionError, match="forbidden"):
+        writers.move(tenant, "data")
+    grant = "create", "rolebinding", "mover", "--clusterrole=moorage-mover", "--user=tenant"
+    cluster.sandbox.kubectl(*grant, "-n", cluster.namespace)
+    with cluster.stopped(cluster.agent("node-2")):
+        made = until(lambda: writers.move(tenant, "data", node="node-2", name="mine"))
+        writers.reaching(cluster, made, "Sending")
+        with pytest.raises(AssertionError, match="forbidden"):
+            tenant.patch("move", "mine/status", status={"target": "node-3"})
+        with refused("Only Moorage can write"):
+            cluster.patch("move", "mine/status", status={"target": "node-3"})
+        for change in ({"target": "node-3"}, {"targetReport": {"state": "Used"}}):
+            with refused("only its own report"):
+                agent.patch("move", "mine/status", status=change)
+        cluster.remove("move", "mine")
+
+    spec = {key: volume["spec"][key] for key in ("accessModes", "capacity", "claimRef", "csi")}
+    foreign = {key: spec[key] for key in spec if key != "csi"} | {"hostPath": {"path": "/"}}
+    secret = {"nodeStageSecretRef": {"name": "any", "namespace": "default"}}
+    with refused("only PVs of csi.moorage.dev"):
+        controller.create("pv", "made", spec=foreign)
+    with refused("may name no Secret"):
+        controller.create("pv", "made", spec=spec | {"csi": spec["csi"] | secret})
+    with refused("unfence"):
+        controller.create(
+            "pv", "made", metadata={"annotations": {"moorage.dev/unfence": "x"}}, spec=spec
+        )
+    cluster.pod("victim", nodeSelector={"no": "such"})
+    for change in ({"labels": {"a": "b"}}, {"finalizers": ["a.b/c"]}):
+        with refused("only its own finalizer"):
+            controller.patch("pod", "victim", metadata=change)

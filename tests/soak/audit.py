@@ -2,6 +2,7 @@
 
 import re
 
+from moorage.api.moves import stem
 from moorage.sandbox.node import POOL_PATH
 from moorage.util.quantity import parse_size
 from tests.support.api import name_of
@@ -17,17 +18,18 @@ def accounts_match(cluster):
     _expect("The snapshot contents", cluster.list("content"), [])
     for claim in claims:
         (volume,) = (one for one in volumes if name_of(one) == claim["spec"]["volumeName"])
-        stored = record(cluster, node_of(volume), name_of(volume))
+        stored = record(cluster, node_of(volume), _stored_name(volume))
         owner = stored["claim"]["name"], stored["released"], stored["delivered"]
         _expect(f"The owner's marks of {name_of(volume)}", owner, (name_of(claim), False, True))
     total = cluster.sandbox.plan.options.pool_size
     for node in cluster.nodes:
         promised = {
-            name_of(volume): parse_size(volume["spec"]["capacity"]["storage"])
+            _stored_name(volume): parse_size(volume["spec"]["capacity"]["storage"])
             for volume in volumes
             if node_of(volume) == node
         }
         names, free = sorted(promised), total - sum(promised.values())
+        stems = set(map(stem, names))
         files = [f"{name}.{suffix}" for name in names for suffix in ("img", "json")]
         _expect(f"The files on {node}", cluster.on_disk(node), files)
         images = cluster.sandbox.machine(node).path(POOL_PATH).glob("volumes/*")
@@ -39,8 +41,12 @@ def accounts_match(cluster):
         _expect(
             f"The free bytes of {node}", parse_size(cluster.capacities()[node]["capacity"]), free
         )
-        _expect(f"The stray mounts and devices on {node}", in_use(cluster, node) - {*names}, set())
+        _expect(f"The stray mounts and devices on {node}", in_use(cluster, node) - stems, set())
     return True
+
+
+def _stored_name(volume):
+    return volume["spec"]["csi"]["volumeHandle"].rpartition(":")[2]
 
 
 def _expect(what, found, wanted):

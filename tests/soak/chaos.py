@@ -41,7 +41,11 @@ class Chaos:
         second = dataclasses.replace(
             first,
             name="second-controller",
-            argv=[*first.argv, "--http-endpoint=127.0.0.1:8097"],
+            argv=[
+                *first.argv,
+                "--http-endpoint=127.0.0.1:8097",
+                "--webhook-endpoint=127.0.0.1:8444",
+            ],
             environment={**first.environment, "POD_NAME": "second"},
         )
         self.controllers = {one.environment["POD_NAME"]: one for one in (first, second)}

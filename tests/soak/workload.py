@@ -33,7 +33,9 @@ class User:
         actions = [self._make] if len(self.tenants) < _MAX_TENANTS else [self._delete] * 2
         if tenant:
             actions += [self._replace_pod, self._random.choice([self._rebind, self._rename])]
-            actions += [self._roll_back] * (len(tenant.inherited) < MAX_ANCESTORS)
+            actions += [self._roll_back, self._move, self._move] * (
+                len(tenant.inherited) < MAX_ANCESTORS
+            )
             actions += [self._replace_frozen_pod] * (self._kind != "block")
             if len(self.tenants) < _MAX_TENANTS and len(tenant.inherited) < MAX_ANCESTORS:
                 actions += [self._clone, self._restore, self._restore_from_group] * 2
@@ -98,6 +100,29 @@ class User:
         prefixes = tuple(f"{claim}-before-rollback-" for claim in tenant.claims)
         cluster.remove("snapshot", *(name for name in kept if name.startswith(prefixes)))
         cluster.remove("group", group)
+
+    def _move(self, tenant):
+        """A ConfigMap stands in for the pod's controller, and this for its making a successor."""
+        cluster, name = self._cluster, next(self._names)
+        owner = cluster.create("configmap", name)["metadata"]
+        reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": owner["uid"]}
+        cluster.patch(
+            "pod", tenant.name, metadata={"ownerReferences": [reference | {"controller": True}]}
+        )
+        cluster.create("move", name, spec={"claims": [tenant.claim]})
+
+        def outcome():
+            phase = cluster.get("move", name).get("status", {}).get("phase")
+            return phase in ("Done", "Failed") and phase
+
+        self.done["of the moves, refused or sent back"] += (
+            eventually(outcome, f"move {name}") != "Done"
+        )
+        cluster.remove("move", name)
+        cluster.remove("pod", tenant.name)
+        tenant.continue_as(next(self._names), tenant.runs)
+        tenant.start()
+        self.done["records checked"] += tenant.verify()
 
     def _group_snapshot(self, tenant):
         """Its name and its members, of all of the tenant's claims."""

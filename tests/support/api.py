@@ -23,6 +23,8 @@ KINDS = {
     "namespace": (CORE, "Namespace", "namespaces", False),
     "daemonset": ("apps/v1", "DaemonSet", "daemonsets", True),
     "deployment": ("apps/v1", "Deployment", "deployments", True),
+    "statefulset": ("apps/v1", "StatefulSet", "statefulsets", True),
+    "move": ("moorage.dev/v1alpha1", "VolumeMove", "volumemoves", True),
     "budget": ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", True),
     "priorityclass": ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False),
     "lease": ("coordination.k8s.io/v1", "Lease", "leases", True),

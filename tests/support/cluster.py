@@ -310,7 +310,16 @@ class Cluster(Api):
     def clean_up(self):
         """Delete all that the test made, and wait for every pool to be empty again."""
         with self.undo:
-            for kind in ("deployment", "pod", "pvc", "group", "snapshot"):
+            for kind in (
+                "move",
+                "statefulset",
+                "deployment",
+                "budget",
+                "pod",
+                "pvc",
+                "group",
+                "snapshot",
+            ):
                 self.delete(kind)
             until(self._is_empty, timeout=90)
         self.http.close()
@@ -325,7 +334,7 @@ class Cluster(Api):
                     json={"spec": {"persistentVolumeReclaimPolicy": "Delete"}},
                     headers={"Content-Type": "application/merge-patch+json"},
                 )
-        for kind in ("pod", "pvc", "group", "groupcontent", "snapshot", "content", "pv"):
+        for kind in ("move", "pod", "pvc", "group", "groupcontent", "snapshot", "content", "pv"):
             assert not (left := list(map(name_of, self.list(kind)))), f"{kind} {left}"
         for report in self.list("nodestorage"):
             for pool in pools_in(report):

@@ -17,6 +17,7 @@ _USER = pwd.getpwnam("nobody")
 # With no environment, so that no PG* variable leads a client to another server.
 _ISOLATED = {"cwd": "/", "env": {}}
 _AS_USER = disks.as_user(_USER.pw_uid, _USER.pw_gid)
+_MODULES = ("plpgsql", "dict_snowball", "amcheck")
 # Durability is as PostgreSQL ships it: each commit waits for fdatasync.
 _SETTINGS = (
     "listen_addresses=",
@@ -76,6 +77,24 @@ def under_load(sockets: Path) -> Iterator[None]:
             assert pgbench.poll() is None, pgbench.stderr.read()
         finally:
             pgbench.kill()
+
+
+def install(root: Path) -> Path:
+    """Copy the server, with all that it loads, beneath another root. Returns its programs' path."""
+    programs = _program("postgres").parent
+    home, version = programs.parent, programs.parent.name
+    needed = [*programs.iterdir(), *(home / "lib" / f"{one}.so" for one in _MODULES)]
+    libraries = set(re.findall(r"\s(/\S+) \(0x", disks.run("ldd", *needed)))
+    for path in map(Path, (*needed, *libraries)):
+        (copy := root / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    shared = Path("usr/share/postgresql", version)
+    shutil.copytree("/" / shared, root / shared, ignore=shutil.ignore_patterns("man"))
+    for directory in ("etc", "lib64", "usr/share/zoneinfo"):
+        (root / directory).mkdir(exist_ok=True)
+    (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")
+    (root / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
+    return programs
 
 
 def query(sockets: Path, sql: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from moorage.admin import liveness, lookup, volume_locations
 from moorage.admin.cluster_state import ClusterState, StorageObject, handle_of, node_label
+from moorage.admin.moves import lost as lost_moves
 from moorage.admin.steps import Plan, PlanStep, annotate, patch, retry_on_conflict, wait_for
 from moorage.api import names
 from moorage.kube import admission, snapshots
@@ -27,9 +28,15 @@ def forget_node(cluster: ClusterState, node: str) -> Plan:
             f"run `kubectl delete node {node}` first."
         )
     everything: list[StorageObject] = [*cluster.own_contents(), *cluster.own_volumes()]
-    lost = [stored for stored in everything if node_label(stored) == label]
+    going_back, spared = lost_moves.without_target(cluster, node)
+    lost = [one for one in everything if node_label(one) == label and one.uid not in spared]
     volume_locations.require_not_moved(cluster, lost)
-    steps = [*_revoke_admissions(cluster, node), *(_forget(cluster, one) for one in lost)]
+    lost_moves.require_not_moved_on(cluster, lost)
+    steps = [
+        *going_back,
+        *_revoke_admissions(cluster, node),
+        *(_forget(cluster, one) for one in lost),
+    ]
     # A node that had nothing, or was forgotten already, is no mistake: scripts run this for all.
     if not steps and (meant := lookup.suggestion(node, lookup.departed_nodes(cluster))):
         raise NotFound(f"No PV, snapshot or claim is on a node named {node}.{meant}")
@@ -56,6 +63,7 @@ async def forget_pool(cluster: ClusterState, node: str, name: str) -> Plan:
             f"{pool.message} If its disk has died, unmount or unplug it, and run this again."
         )
     volume_locations.require_not_moved(cluster, lost)
+    lost_moves.require_not_moved_on(cluster, lost)
     # A snapshot that is yet to be taken never will be, and it would hold its claim.
     handles = set(map(handle_of, lost))
     untaken = (one for one in cluster.own_contents() if not handle_of(one))

@@ -9,9 +9,19 @@ from moorage.kube.client import ApiError
 from moorage.kube.objects import Api, Key, Object
 from moorage.util.errors import NotFound, choices
 
+CLAIM = ("pvc", "claim", "persistentvolumeclaim")
+SNAPSHOT = ("snapshot", "vs", "volumesnapshot")
+
 
 class Namespace(Object, frozen=True):
     api = Api("v1", "Namespace", "namespaces")
+
+
+def kind_and_name(text: str) -> tuple[str, str]:
+    """A KIND/NAME as kubectl prints and takes it. The kind may be plural, or have its group."""
+    kind, _, name = text.strip().rpartition("/")
+    kind = kind.partition(".")[0].lower()
+    return (kind if kind in ("vs", "vgs") else kind.removesuffix("s")), name
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.orphans import OrphanRow
 from moorage.api import names
+from moorage.api.moves import UNFENCE
 from moorage.kube import snapshots
 from moorage.kube.objects import Body
 from moorage.kube.selectors import node_affinity
@@ -19,11 +20,13 @@ def volume(
     policy: str,
     storage_class: StorageClass | None = None,
     access_modes: Sequence[str] = ("ReadWriteOnce",),
+    name: str = "",
 ) -> Body:
     label = names.node_label(orphan.node)
     source = {"driver": names.DRIVER, "volumeHandle": orphan.id, "fsType": orphan.filesystem}
     attributes = {names.STORAGE_ID: orphan.storage_id} if orphan.storage_id else None
-    name = _object_name(orphan.name)
+    name = name or _object_name(orphan.name)
+    unfence = {UNFENCE: orphan.sealed_by} if orphan.sealed_by and policy == "Retain" else {}
     # Another node may have made a volume for the same claim, and so have the PV of that name.
     if cluster.volumes.named(name):
         name = f"{name}.{orphan.node}"[:253].rstrip(".-")
@@ -31,7 +34,7 @@ def volume(
         "metadata": {
             "name": name,
             "labels": {names.NODE_LABEL: label},
-            "annotations": {names.PROVISIONED_BY: names.DRIVER},
+            "annotations": {names.PROVISIONED_BY: names.DRIVER, **unfence},
         },
         "spec": {
             "accessModes": writers_first(access_modes),

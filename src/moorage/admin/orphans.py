@@ -24,6 +24,8 @@ class OrphanRow(Row, frozen=True, kw_only=True):
     left_claim: bool = False  # its PV had been released from that claim, or still is
     without_data: bool = False  # only its record is there
     storage_id: str = ""
+    sealed_by: str = ""  # the ID of a move that has handed it over, so that it may be out of date
+    handed_to: str = ""  # that move's target
 
 
 def find(cluster: ClusterState) -> list[OrphanRow]:
@@ -79,6 +81,7 @@ def _without_object(cluster: ClusterState) -> list[OrphanRow]:
     named = {(node_label(stored), handle_of(stored)) for stored in cluster.storage_objects()}
     # After etcd is restored, a claim that is pending again is given its volume again.
     awaited = {volume_name(claim.uid) for claim in cluster.claims if claim.wants_volume}
+    under_way = {move.order for move in cluster.moves if move.status.phase != "Failed"}
     return [
         OrphanRow(
             name=name_in(orphan.id),
@@ -94,12 +97,16 @@ def _without_object(cluster: ClusterState) -> list[OrphanRow]:
             left_claim=orphan.released,
             without_data=name_in(orphan.id) in pool.without_data,
             storage_id=orphan.storage_id,
+            sealed_by=sealed.order if sealed else "",
+            handed_to=sealed.peer if sealed else "",
         )
         for report in cluster.reports
         for pool in report.status.pools
         for orphan in pool.orphans
         if named.isdisjoint({(names.node_label(report.name), orphan.id), ("", orphan.id)})
         if name_in(orphan.id) not in awaited
+        if not ((moving := pool.moving_of(name_in(orphan.id))) and moving.order in under_way)
+        for sealed in [moving if moving and moving.phase == "sealed" else None]
     ]
 
 

@@ -3,13 +3,16 @@
 import contextlib
 import functools
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from moorage.admin import orphan_objects, orphans, volume_locations
 from moorage.admin.cluster_state import ClusterState
+from moorage.admin.moves import lost
 from moorage.admin.orphans import OrphanRow
 from moorage.admin.steps import Plan, PlanStep
 from moorage.api import parameters
+from moorage.api.moves import stem
 from moorage.kube import admission
 from moorage.kube.objects import Body, Key
 from moorage.kube.snapshots import Content, Snapshot
@@ -27,10 +30,16 @@ class ClaimDefaults(NamedTuple):
     access_mode: str = "ReadWriteOnce"
 
 
-def recover_all(cluster: ClusterState, namespace: str, defaults: ClaimDefaults) -> Plan:
+def recover_all(
+    cluster: ClusterState, namespace: str, defaults: ClaimDefaults, besides: Collection[str] = ()
+) -> Plan:
     """The plan to reserve each volume that has no PV for the claim that it last had."""
     by_claim = defaultdict(list)
     for orphan in orphans.find_unmoved(cluster):
+        if orphan.name in besides or (
+            orphan.sealed_by and lost.has_successor(cluster, orphan.name)
+        ):
+            continue
         if orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace):
             by_claim[Key(orphan.namespace, orphan.claim)].append(orphan)
     plan, shared = Plan(), volume_locations.shared_storage(cluster)
@@ -43,7 +52,9 @@ def recover_all(cluster: ClusterState, namespace: str, defaults: ClaimDefaults) 
                 raise Conflict(
                     f"{key} is not recovered. {volume_locations.explain_sharing(places)}"
                 )
-            plan.steps.append(_reserve(cluster, _choose(cluster, key, candidates), key, defaults))
+            if (chosen := _choose(cluster, key, candidates)).sealed_by:
+                plan.steps.append(lost.asking_target(cluster, key, chosen.name, chosen.handed_to))
+            plan.steps.append(_reserve(cluster, chosen, key, defaults))
         except MoorageError as error:
             plan.refusals.append(str(error))
     return plan
@@ -88,7 +99,7 @@ def adopt(cluster: ClusterState, orphan: OrphanRow, owner: Key, defaults: ClaimD
 
 def _choose(cluster: ClusterState, key: Key, candidates: list[OrphanRow]) -> OrphanRow:
     claim = cluster.claims.get(key)
-    named = [one for one in candidates if claim and one.name == claim.spec.volume_name]
+    named = [one for one in candidates if claim and _is_asked_for(one, claim)]
     # A volume that was released from the claim has been replaced by one that wasn't.
     best = named or [one for one in candidates if not one.left_claim] or candidates
     if len(best) == 1:
@@ -98,6 +109,11 @@ def _choose(cluster: ClusterState, key: Key, candidates: list[OrphanRow]) -> Orp
         f"{len(candidates)} volumes were made for {key}: {listing}. "
         "Choose one with `moorage orphans adopt NAME`."
     )
+
+
+def _is_asked_for(orphan: OrphanRow, claim: Claim) -> bool:
+    """Whether the claim names its PV. That keeps its first name, however often the volume moves."""
+    return stem(claim.spec.volume_name) == stem(orphan.name)
 
 
 def _reserve(
@@ -117,13 +133,19 @@ def _reserve(
     description = f"Reserve {_describe(orphan)} for the claim {key}."
     if orphan.left_claim and key == Key(orphan.namespace, orphan.claim):
         description += " It had been released from that claim."
+    if orphan.sealed_by:
+        description += (
+            f" A move had handed it over to {orphan.handed_to}, so it may be out of date."
+        )
     if orphan.released and (released := cluster.volumes.named(orphan.name)):
         change = {"spec": {"claimRef": reference}}
         return PlanStep(description, functools.partial(kube.patch, released, change))
     class_name = (claim and claim.class_name) or defaults.storage_class
     storage_class = _class_for(cluster, orphan, class_name)
     modes = claim.spec.access_modes if claim else [defaults.access_mode]
-    body = orphan_objects.volume(cluster, orphan, reference, "Retain", storage_class, modes)
+    first = stem(orphan.name)  # its PV's name, if it has been moved
+    name = first if first != orphan.name and not cluster.volumes.named(first) else ""
+    body = orphan_objects.volume(cluster, orphan, reference, "Retain", storage_class, modes, name)
     return PlanStep(description, functools.partial(kube.create, PersistentVolume, body))
 
 
@@ -139,7 +161,11 @@ def _require_bindable(
     if claim is None:
         return
     being_made = claim.wants_volume and admission.of(claim)
-    if being_made or claim.deleting or claim.spec.volume_name not in ("", orphan.name):
+    if (
+        being_made
+        or claim.deleting
+        or (claim.spec.volume_name and not _is_asked_for(orphan, claim))
+    ):
         raise Conflict(f"{key} is taken, so it can't have {_describe(orphan)}. {fix}")
     mode = orphan_objects.mode(orphan)
     too_large = claim.wants_volume and claim.requested_bytes > orphan.size_bytes

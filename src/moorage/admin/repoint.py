@@ -3,22 +3,21 @@
 import functools
 from collections import defaultdict
 
-import msgspec
-
 from moorage.admin import volume_locations
 from moorage.admin.cluster_state import ClusterState, owner_key
 from moorage.admin.steps import Plan, PlanStep, annotate, patch, wait_for
 from moorage.admin.volume_locations import MovedData
 from moorage.api import names
+from moorage.api.moves import MOVED
 from moorage.controller.snapshots.content_routing import node_labels
-from moorage.kube import snapshots
-from moorage.kube.client import Kube
+from moorage.kube import snapshots, volume_swap
 from moorage.kube.core import Event, Pod
 from moorage.kube.events import event_body
 from moorage.kube.objects import Body
-from moorage.kube.selectors import node_affinity
 from moorage.kube.snapshots import Content
 from moorage.kube.storage import Claim, PersistentVolume
+from moorage.kube.timestamps import timestamp
+from moorage.kube.volume_swap import Place
 from moorage.util.errors import Conflict, WrongState
 
 
@@ -66,45 +65,34 @@ def _step(cluster: ClusterState, move: MovedData) -> PlanStep:
     )
     if isinstance(stored, Content):
         labels = {snapshots.MANAGED_BY: None, **node_labels(names.node_label(node))}
-        return PlanStep(description, functools.partial(annotate, cluster.kube, stored, {}, labels))
-    claim = cluster.claims.get(owner_key(stored))
-    bound = claim if claim and stored.bound_to(claim) else None
-    return PlanStep(description, functools.partial(_replace, cluster.kube, stored, bound, node))
+        mark = {MOVED: timestamp()}
+        return PlanStep(
+            description, functools.partial(annotate, cluster.kube, stored, mark, labels)
+        )
+    return PlanStep(description, functools.partial(replace_volume, cluster, stored, Place(node)))
 
 
-async def _replace(kube: Kube, volume: PersistentVolume, claim: Claim | None, node: str) -> None:
-    """Make the PV again under its own name, because its node affinity can't be changed.
-
-    Stopped half way, this leaves a claim that has lost its PV, which `recover` mends too.
-    """
-    whole = msgspec.json.decode(await kube.read(f"/api/v1/persistentvolumes/{volume.name}"))
+async def replace_volume(cluster: ClusterState, volume: PersistentVolume, place: Place) -> None:
+    """Stopped half way, this leaves a claim that has lost its PV, which `recover` mends too."""
+    kube, claim = cluster.kube, cluster.claims.get(owner_key(volume))
+    claim = claim if claim and volume.bound_to(claim) else None
+    if (whole := await kube.get_whole(PersistentVolume, volume.key)) is None:
+        raise Conflict(f"The PV {volume.name} was deleted meanwhile. Run this again.")
     if claim:
-        await annotate(kube, claim, {names.ADMISSION: None, names.SELECTED_NODE: node}, {})
+        await annotate(kube, claim, {names.ADMISSION: None, names.SELECTED_NODE: place.node}, {})
     # Retain comes first, so that an agent that returns under the old name deletes nothing.
     await patch(kube, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
-    await kube.delete(volume)
-    await patch(kube, volume, {"metadata": {"finalizers": None}})
-    await wait_for(kube, volume)
-    made = await kube.create(PersistentVolume, _replacement(whole, node))
+    await volume_swap.remove(kube, volume)
+    made = await kube.create(PersistentVolume, volume_swap.successor(whole, place))
     if claim:
         await wait_for(kube, made, lambda found: found.status.phase != "Pending")
         await wait_for(kube, claim, lambda found: found.status.phase == "Bound")
-        await kube.create(Event, _event(claim, node))
-
-
-def _replacement(old: Body, node: str) -> Body:
-    metadata, spec, label = old["metadata"], old["spec"], names.node_label(node)
-    kept = {key: metadata.get(key) for key in ("name", "annotations", "finalizers")}
-    labels = {**metadata.get("labels", {}), names.NODE_LABEL: label}
-    return {
-        "metadata": {**kept, "labels": labels},
-        "spec": {**spec, "nodeAffinity": node_affinity([{names.NODE_LABEL: label}])},
-    }
+        await kube.create(Event, _event(claim, place.node))
 
 
 def _event(claim: Claim, node: str) -> Body:
     message = (
-        f"Its disk is now on {node}, so its PV was replaced. Whatever ClaimLost says, "
+        f"Its data is now on {node}, so its PV was replaced. Whatever ClaimLost says, "
         "no data was lost."
     )
     return event_body(claim, "Normal", "VolumeRehomed", message, {"component": "moorage-recover"})

@@ -28,6 +28,9 @@ class Plan:
 
     steps: list[PlanStep] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)  # what is left undone, and why
+    reversible: bool = False
+    verdict: str = ""  # what to say if there is nothing to do
+    outcome: str = "Done."
 
     def __add__(self, other: "Plan") -> "Plan":
         return Plan(self.steps + other.steps, list(dict.fromkeys(self.refusals + other.refusals)))

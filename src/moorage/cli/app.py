@@ -8,7 +8,7 @@ from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from moorage import __version__
 from moorage.cli import admin_flags as flags
-from moorage.cli import demo, inspect, repair, sandbox
+from moorage.cli import demo, inspect, moving, repair, sandbox
 from moorage.cli.daemons import DAEMONS
 
 
@@ -55,7 +55,7 @@ def _moorage(
 ) -> None:
     """Node-local dynamic storage for Kubernetes.
 
-    --namespace, --kubeconfig and --context apply here only to the Look and Repair commands.
+    --namespace, --kubeconfig and --context apply here only to the Look, Move and Repair commands.
     """
     flags.pass_to_subcommand(invocation, "namespace", "kubeconfig", "context")
 
@@ -66,6 +66,8 @@ def _run_daemon(context: typer.Context) -> None:
 
 for _look in (inspect.status, inspect.volumes, inspect.snapshots, inspect.explain, inspect.doctor):
     app.command(rich_help_panel="Look")(_look)
+for _move in (moving.move, moving.drain):
+    app.command(rich_help_panel="Move")(_move)
 for _repair in (repair.rollback, repair.recover, repair.forget_node, repair.forget_pool):
     app.command(rich_help_panel="Repair")(_repair)
 app.add_typer(repair.orphans_app, name="orphans", rich_help_panel="Repair")

@@ -12,6 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from moorage.cli.demo_drain import drain_under_a_writer
 from moorage.cli.sandbox import progress
 from moorage.sandbox import cluster, images, interrupts
 from moorage.sandbox.cluster import Sandbox
@@ -149,8 +150,16 @@ def _uid(pod: Any) -> str:
     return str(pod["metadata"]["uid"][:8])
 
 
+def drain_node(demo: Demo) -> None:
+    at_first = demo.free_at_first = demo.free_bytes()
+    source, target, writes, downtime = drain_under_a_writer(demo.sandbox.kubectl)
+    row = ["ledger-0", source, target, f"[green]{writes}, with no gap", f"{downtime:.1f} s"]
+    demo.show(["Pod", "Was on", "Is on", "Writes carried over", "Downtime"], [row])
+    demo.sandbox.kubectl("uncordon", source)
+    demo.wait_for_reports("the space is back", lambda node, free: free == at_first[node])
+
+
 def write_data(demo: Demo) -> None:
-    demo.free_at_first = demo.free_bytes()
     demo.sandbox.kubectl("apply", "--filename=-", stdin=_STATEFUL_SET)
     rows = []
     for name, pod in demo.ready_pods().items():
@@ -231,6 +240,7 @@ def delete_everything(demo: Demo) -> None:
 
 
 STEPS: list[tuple[str, Callable[[Demo], None]]] = [
+    ("Draining the node of a pod that holds 256Mi, and syncs a write every 20 ms", drain_node),
     ("Running a StatefulSet whose pods each ask for 1Gi and write random data", write_data),
     ("Deleting the pods, and reading the data from their replacements", replace_pods),
     ("Finding where each volume lives", locate_volumes),

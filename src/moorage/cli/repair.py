@@ -1,7 +1,5 @@
 """The admin commands that change things: `orphans`, `recover`, `rollback` and the two `forget`s."""
 
-import sys
-from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import Annotated
 
@@ -10,6 +8,7 @@ import typer
 from moorage.admin import delete_orphan, forget, lookup, orphans, repoint
 from moorage.admin import recover as recovery
 from moorage.admin.cluster_state import ClusterState
+from moorage.admin.moves import lost
 from moorage.admin.rollback import plan as rolling_back
 from moorage.admin.steps import Plan
 from moorage.api import names
@@ -17,8 +16,9 @@ from moorage.api.parameters import POOL_NAME
 from moorage.cli import admin_flags as flags
 from moorage.cli import printing
 from moorage.cli.admin_flags import Format
+from moorage.cli.applying import apply
 from moorage.kube.objects import Key
-from moorage.util.errors import Invalid, WrongState
+from moorage.util.errors import Invalid
 from moorage.util.quantity import human_size
 
 orphans_app = typer.Typer(subcommand_metavar="[COMMAND [ARGS]...]")
@@ -42,43 +42,6 @@ _Class = Annotated[
         metavar="NAME", help="The PV's, unless its claim has one. Default: one that fits."
     ),
 ]
-
-
-def _apply(
-    make_plan: Callable[[ClusterState], Awaitable[Plan]],
-    dry_run: flags.DryRun = False,
-    yes: flags.Yes = False,
-    output: flags.Output = Format.TABLE,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-) -> None:
-    """Show a plan, ask, and take its steps. If part of it was refused, then exit with 1."""
-    stream = sys.stdout if output is Format.TABLE else sys.stderr
-    plan = flags.on_cluster(make_plan, kubeconfig, context)
-    idle = "Nothing can be done." if plan.refusals else "There is nothing to do."
-    lines = map(printing.plain, plan.descriptions or [idle])
-    print(*lines, sep="\n", file=stream, flush=True)
-
-    async def take_steps(cluster: ClusterState) -> None:
-        # The prompt may have waited for hours, and the answer was about what it showed.
-        if (fresh := await make_plan(cluster)).descriptions != plan.descriptions:
-            raise WrongState("The cluster changed meanwhile, so nothing was done. Run this again.")
-        for step in fresh.steps:
-            await step.take()
-
-    if plan.steps and dry_run:
-        print("Nothing was changed, because of --dry-run.", file=stream)
-    elif plan.steps:
-        if not yes and not typer.confirm("This can't be undone. Go on?", err=True):
-            raise WrongState("Nothing was changed.")
-        flags.on_cluster(take_steps, kubeconfig, context)
-        print("Done.", file=stream)
-    if output is not Format.TABLE:
-        outcome = {"steps": plan.descriptions, "refusals": plan.refusals, "dryRun": dry_run}
-        printing.document(outcome, output)
-    if refusals := list(map(printing.plain, plan.refusals)):
-        heading = f"Some of it {'would be' if dry_run else 'was'} left undone."
-        raise WrongState("\n".join([heading, *refusals] if plan.steps else refusals))
 
 
 @orphans_app.callback(invoke_without_command=True)
@@ -118,7 +81,7 @@ def list_orphans(
 
 
 @orphans_app.command()
-@flags.command(_apply, yes=True)
+@flags.command(apply, yes=True)
 async def adopt(
     cluster: ClusterState,
     name: Annotated[str, typer.Argument(metavar="NAME", help="As `moorage orphans` lists it.")],
@@ -147,7 +110,7 @@ async def adopt(
 
 
 @orphans_app.command()
-@flags.command(_apply)
+@flags.command(apply)
 async def delete(
     cluster: ClusterState,
     chosen: Annotated[
@@ -160,7 +123,7 @@ async def delete(
     return Plan([delete_orphan.delete(cluster, orphan) for orphan in picked])
 
 
-@flags.command(_apply, yes=True)
+@flags.command(apply, yes=True)
 async def recover(
     cluster: ClusterState,
     namespace: flags.OnlyNamespace = None,
@@ -178,10 +141,12 @@ async def recover(
     lookup.require_class(cluster, storage_class)
     printing.note(await lookup.check_namespace(cluster, only))
     defaults = recovery.ClaimDefaults(storage_class, access_mode)
-    return await repoint.repoint_all(cluster, only) + recovery.recover_all(cluster, only, defaults)
+    moved, handled = lost.plan(cluster, only)
+    plan = await repoint.repoint_all(cluster, only) + moved
+    return plan + recovery.recover_all(cluster, only, defaults, handled)
 
 
-@flags.command(_apply)
+@flags.command(apply)
 async def rollback(
     cluster: ClusterState,
     claims: Annotated[list[str], typer.Argument(metavar="pvc/NAME...", help="Claims on one node.")],
@@ -205,7 +170,7 @@ async def rollback(
     return await rolling_back.plan(cluster, request, printing.note)
 
 
-@flags.command(_apply)
+@flags.command(apply)
 async def forget_node(
     cluster: ClusterState,
     node: Annotated[str, typer.Argument(metavar="NODE", help="A Node that was deleted.")],
@@ -223,7 +188,7 @@ def _check_pool(invocation: typer.Context, pool: str) -> str:
     return pool
 
 
-@flags.command(_apply)
+@flags.command(apply)
 async def forget_pool(
     cluster: ClusterState,
     pool: Annotated[

@@ -3,10 +3,11 @@
 from itertools import takewhile
 
 from moorage.admin.explain import storage
-from moorage.admin.explain.explanation import DatedEvent, Explanation, Facts, duration
+from moorage.admin.explain.explanation import DatedEvent, Explanation, Facts
 from moorage.api import names
 from moorage.kube.admission import Admission
 from moorage.util.quantity import MiB
+from moorage.util.text import duration
 
 # Progress shows in whole percents, at most once a minute, and the lowest --copy-rate is 1Mi.
 _MIN_STALL_SECONDS, _SLOWEST_RATE = 120, MiB

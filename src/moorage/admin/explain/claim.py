@@ -49,6 +49,8 @@ async def _explain(
         if admitted_to := admission.of(claim):
             return admitted.explain(facts, admitted_to, events)
         return await pending.explain(cluster, claim, pod)
+    if moving := storage.moving(cluster.moves_by_claim[claim.key]):
+        return moving
     if (volume := cluster.volume_of(claim)) is None:
         return Explanation(
             f"Its PV {claim.spec.volume_name} doesn't exist.",

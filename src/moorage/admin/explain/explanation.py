@@ -75,7 +75,3 @@ async def events_of(cluster: ClusterState, about: Object) -> list[DatedEvent]:
 
 def latest(events: list[DatedEvent]) -> list[str]:
     return [f"{event.reason}: {event.message}" for event in events[-_MAX_EVENTS:]]
-
-
-def duration(seconds: float) -> str:
-    return f"{max(seconds, 0):.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"

@@ -1,9 +1,10 @@
 """Explains why kubelet can't mount a volume."""
 
 from moorage.admin.cluster_state import ClusterState
-from moorage.admin.explain.explanation import DatedEvent, Explanation, duration, events_of
+from moorage.admin.explain.explanation import DatedEvent, Explanation, events_of
 from moorage.kube.core import Pod
 from moorage.kube.storage import PersistentVolume
+from moorage.util.text import duration
 
 _REPAIR = "To repair it:"
 

@@ -7,6 +7,7 @@ from moorage.admin.cluster_state import ClusterState
 from moorage.admin.explain import claim as claims
 from moorage.admin.explain import mounting, pending
 from moorage.admin.explain.explanation import Explanation, Facts, events_of, latest
+from moorage.api.moves import FINALIZER
 from moorage.controller.placement.planner import scheduler_unfit_reason
 from moorage.kube.client import Selector
 from moorage.kube.core import Pod
@@ -44,6 +45,8 @@ def _explain(cluster: ClusterState, pod: Pod, each: list[Explanation]) -> Explan
     if not each:
         return Explanation("It uses no claim, so it doesn't wait for Moorage.", ready=True)
 
+    if pod.deleting and FINALIZER in pod.metadata.finalizers:
+        return Explanation("It is held until its volumes have been handed over to another node.")
     if pod.deleting:
         return Explanation(
             "It goes once kubelet has stopped it and unmounted its volumes.",
@@ -80,15 +83,32 @@ def _unscheduled(cluster: ClusterState, pod: Pod) -> Explanation:
         listing = ", ".join(f"{name} on {node}" for name, node in places.items())
         return Explanation(
             f"Its volumes are on different nodes, so no node can run it: {listing}.",
-            "Make the pod again with new clones of these claims, which are placed together.",
+            _gathering(cluster, pod, places),
         )
     said = pending.scheduler_message(pod) or "It has said nothing yet."
     if not (node := cluster.nodes.named(next(iter(places.values()), ""))):
         return Explanation(f"Its claims are bound, and it waits for the scheduler. {said}")
+    away = f"move its volumes: `moorage move pvc/{next(iter(places))} -n {pod.key.namespace}`."
     tied = f"Its volumes tie it to {node.name}"
     if reason := scheduler_unfit_reason(pod, node):
-        return Explanation(f"{tied}, but {reason}.", pending.scheduling_fix(node))
+        return Explanation(f"{tied}, but {reason}.", f"{pending.scheduling_fix(node)} Or {away}")
     return Explanation(
         f"{tied}, and it waits for the scheduler. {said}",
-        f"Make room for it on {node.name}, or make it again with clones of its claims.",
+        f"Make room for it on {node.name}, or {away}",
     )
+
+
+def _gathering(cluster: ClusterState, pod: Pod, places: dict[str, str]) -> str:
+    """The moves that bring a pod's claims to the node that has most of their data."""
+
+    def size_on(node: str) -> int:
+        claims = (cluster.claims.get(Key(pod.key.namespace, name)) for name in places)
+        return sum(one.requested_bytes for one in claims if one and places[one.name] == node)
+
+    *others, home = sorted(sorted(set(places.values())), key=size_on)
+    commands = (
+        f"`moorage move {' '.join(f'pvc/{name}' for name in places if places[name] == node)} "
+        f"--to {home} -n {pod.key.namespace}`"
+        for node in others
+    )
+    return f"Run {' and '.join(commands)}."

@@ -1,8 +1,13 @@
 """What keeps a node from serving a volume or a snapshot."""
 
+from collections.abc import Iterable
+
 from moorage.admin import volume_locations
-from moorage.admin.cluster_state import StorageObject
+from moorage.admin.cluster_state import StorageObject, handle_of
 from moorage.admin.explain.explanation import RUN_DOCTOR, Explanation, Facts
+from moorage.admin.moves import lost
+from moorage.api.names import name_in
+from moorage.kube.moves import VolumeMove
 
 
 def fault(facts: Facts, stored: StorageObject) -> Explanation | None:
@@ -17,8 +22,27 @@ def fault(facts: Facts, stored: StorageObject) -> Explanation | None:
         return Explanation("No node is known to have its data.", RUN_DOCTOR)
     if found := node_fault(facts, node, pool):
         return found
+    name = name_in(handle_of(stored))
+    end = report.moving_of(name) if report else None
+    if (end and end.phase == "sealed") or (not report and lost.has_successor(cluster, name)):
+        return Explanation("It was moved, and the cluster has lost that.", "Run `moorage recover`.")
     if report and not volume_locations.has_data(cluster, stored):
         return Explanation(f"Its data is missing from pool {pool} on {node}.", report.message)
+    return None
+
+
+def moving(moves: Iterable[VolumeMove]) -> Explanation | None:
+    for move in (move for move in moves if not move.ended):
+        status, fix = move.status, ""
+        if status.phase == "Pending" and status.message.startswith("No node can"):
+            fix = "Make room on another node, or let the pods run there."
+            if node := move.spec.drain_of:
+                fix += f" Or stop the drain, and run `kubectl uncordon {node}`."
+        return Explanation(
+            f"Its move {move.name} is {status.phase}. {status.message}".strip(),
+            fix,
+            ready=status.phase in ("Pending", "Copying"),
+        )
     return None
 
 

@@ -1,7 +1,8 @@
 """Finds the volumes and the snapshots that an admin named, and checks that they go together."""
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from moorage.admin import lookup
 from moorage.admin.cluster_state import ClusterState, handle_of
@@ -9,14 +10,13 @@ from moorage.api import names, rollback
 from moorage.api.capacity import MAX_TOGETHER
 from moorage.kube.client import MAX_NAME
 from moorage.kube.group_snapshots import group_of
+from moorage.kube.moves import MoveSpec
 from moorage.kube.objects import Key
 from moorage.kube.snapshots import GIVEN_UP_MESSAGE, Content, Snapshot
 from moorage.kube.storage import PersistentVolume
 from moorage.util.errors import Invalid, NotFound, WrongState
 from moorage.util.quantity import exact_size
 
-_CLAIM = ("pvc", "claim", "persistentvolumeclaim")
-_SNAPSHOT = ("snapshot", "vs", "volumesnapshot")
 _GROUP = ("group", "vgs", "volumegroupsnapshot")
 _RESTORE = "Restore it into a new claim."
 
@@ -29,8 +29,8 @@ def volumes(
         raise Invalid(f"{MAX_TOGETHER} claims can go back together, not {len(given)}.")
     found = {}
     for text in given:
-        kind, name = _kind_and_name(text)
-        if kind not in ("", *_CLAIM):
+        kind, name = lookup.kind_and_name(text)
+        if kind not in ("", *lookup.CLAIM):
             raise Invalid(f"{text!r} is no claim. Write pvc/NAME.")
         if name in found:
             raise Invalid(f"The claim {name} is named twice. Name each once.")
@@ -82,14 +82,9 @@ def member(
     cluster: ClusterState, volume: PersistentVolume, claim: str, snapshot: Snapshot, keep_as: str
 ) -> rollback.Member:
     content, place = _content(cluster, snapshot), cluster.locate(volume)
-    what, theirs = f"The snapshot {snapshot.name}", cluster.locate(content)
+    what = f"The snapshot {snapshot.name}"
     if place.report is None or not place.report.healthy:
         raise WrongState(f"The pool of the claim {claim} is not healthy. See `moorage status`.")
-    if theirs[:2] != place[:2]:
-        raise Invalid(
-            f"{what} is in {theirs.node}/{theirs.pool}, and the claim {claim} is in "
-            f"{place.node}/{place.pool}. {_RESTORE}"
-        )
     if (mode := content.spec.source_volume_mode) not in ("", volume.spec.volume_mode):
         raise Invalid(f"{what} is of a {mode} volume, and the claim {claim} is not. {_RESTORE}")
     if content.status.restore_size > volume.spec.capacity.bytes:
@@ -107,18 +102,23 @@ def member(
     )
 
 
-def _kind_and_name(text: str) -> tuple[str, str]:
-    """As kubectl prints and takes them: the kind may be plural, or have its API group."""
-    kind, _, name = text.strip().rpartition("/")
-    kind = kind.partition(".")[0].lower()
-    return (kind if kind in ("vs", "vgs") else kind.removesuffix("s")), name
+def moves_needed(
+    cluster: ClusterState, pairs: Iterable[tuple[PersistentVolume, Snapshot]]
+) -> list[MoveSpec]:
+    """The moves that bring the snapshots into their claims' pools, as after a claim's own move."""
+    wanted = defaultdict(list)
+    for volume, snapshot in pairs:
+        place, theirs = cluster.locate(volume), cluster.locate(_content(cluster, snapshot))
+        if theirs[:2] != place[:2]:
+            wanted[theirs.node, place.node, place.pool].append(snapshot.name)
+    return [MoveSpec((), tuple(some), node, pool) for (_, node, pool), some in wanted.items()]
 
 
 def _snapshot_or_group(
     cluster: ClusterState, namespace: str, text: str
 ) -> Snapshot | dict[str, Snapshot]:
-    kind, name = _kind_and_name(text)
-    if kind not in ("", *_SNAPSHOT, *_GROUP):
+    kind, name = lookup.kind_and_name(text)
+    if kind not in ("", *lookup.SNAPSHOT, *_GROUP):
         raise Invalid(
             f"{text!r} is no snapshot of the namespace {namespace}. "
             "Write NAME, snapshot/NAME or group/NAME."
@@ -129,7 +129,7 @@ def _snapshot_or_group(
     members = {
         one.spec.source.persistent_volume_claim_name: one
         for group, one in groups
-        if group == key and kind not in _SNAPSHOT
+        if group == key and kind not in lookup.SNAPSHOT
     }
     if alone and members:
         raise Invalid(f"Two things are named {name}. Write snapshot/{name} or group/{name}.")

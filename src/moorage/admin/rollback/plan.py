@@ -11,10 +11,13 @@ from msgspec.structs import replace
 
 from moorage.admin import liveness, orphan_objects, steps
 from moorage.admin.cluster_state import ClusterState, node_label, owner_key
+from moorage.admin.moves.request import NO_ORDER, Mover
 from moorage.admin.rollback import choice
 from moorage.admin.steps import Plan, PlanStep
 from moorage.api import names, rollback
 from moorage.api.rollback import Member, Order, Status
+from moorage.controller.moves.planner import MovePlanner
+from moorage.controller.placement.planner import Planner
 from moorage.kube.client import ApiError
 from moorage.kube.core import Pod
 from moorage.kube.node_storage import NodeStorage
@@ -53,6 +56,10 @@ async def plan(cluster: ClusterState, request: Request, say: Callable[[str], Non
             return left.finishing()
         return left.finishing() + Plan(refusals=["This rollback was not ordered. Run it again."])
     await _require_agent(cluster, node)
+    for name in volumes:
+        for move in cluster.moves_by_claim[Key(request.namespace, name)]:
+            if not move.ended:
+                raise Conflict(f"The claim {name} is in the move {move.name}. Let that end first.")
     kept = choice.kept_names(cluster, request.namespace, volumes) if request.keep else {}
     members = tuple(
         choice.member(cluster, volume, claim, snapshot, kept.get(claim, ""))
@@ -68,7 +75,13 @@ async def plan(cluster: ClusterState, request: Request, say: Callable[[str], Non
                 f"`moorage rollback {claims} --cancel`."
             )
         holder, order = earlier
-    return await _Steps(cluster, node, holder, order, say).rolling_back(snapshots, request.wait)
+    fetching = Plan()
+    for spec in choice.moves_needed(cluster, zip(volumes.values(), snapshots, strict=True)):
+        planner = MovePlanner(cluster.kube, Planner(cluster), request.namespace)
+        if found := await planner.plan(spec, NO_ORDER):
+            fetching.steps.append(Mover(cluster.kube, say).making(request.namespace, spec, found))
+    rolling = _Steps(cluster, node, holder, order, say)
+    return fetching + await rolling.rolling_back(snapshots, request.wait)
 
 
 def _aims(order: Order) -> object:

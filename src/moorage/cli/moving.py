@@ -1,0 +1,67 @@
+"""`moorage move` and `moorage drain`."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from moorage.admin import lookup
+from moorage.admin.cluster_state import ClusterState
+from moorage.admin.moves import drain as draining
+from moorage.admin.moves import move as moving
+from moorage.admin.moves.request import Mover
+from moorage.admin.moves.scope import Scope
+from moorage.admin.steps import Plan
+from moorage.cli import admin_flags as flags
+from moorage.cli import printing
+from moorage.cli.applying import apply
+
+_BEGUN = "It has begun. Run this again to follow it."
+_Wait = Annotated[bool, typer.Option(help="Wait until it is done.")]
+
+
+@flags.command(apply)
+async def move(
+    cluster: ClusterState,
+    claims: Annotated[
+        list[str],
+        typer.Argument(metavar="pvc/NAME...", help="Claims on one node, or snapshot/NAME..."),
+    ],
+    to: Annotated[
+        str, typer.Option(metavar="NODE", help="Default: the one with most room that fits.")
+    ] = "",
+    pool: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="Without --to, on the same node if that has it."),
+    ] = "",
+    wait: _Wait = True,
+    namespace: flags.Namespace = None,
+) -> Plan:
+    """Move claims to another node or pool. Their pods run while the data is copied."""
+    scope = namespace or cluster.kube.namespace
+    printing.note(await lookup.check_namespace(cluster, scope))
+    mover = Mover(cluster.kube, printing.note, wait)
+    plan = await moving.plan(cluster, scope, claims, _node_name(to), pool.strip(), mover)
+    return plan if wait else replace(plan, outcome=_BEGUN)
+
+
+@flags.command(apply)
+async def drain(
+    cluster: ClusterState,
+    node: Annotated[str, typer.Argument(metavar="NODE", help="The node to empty.")],
+    pool: Annotated[str, typer.Option(metavar="NAME", help="Only this pool.")] = "",
+    device: Annotated[
+        str, typer.Option(metavar="PATH", help="Only this disk of an lvm or a disk pool.")
+    ] = "",
+    wait: _Wait = True,
+    namespace: flags.IgnoredNamespace = None,
+) -> Plan:
+    """Move every volume and snapshot off a node, a pool or a disk, and say if it can be removed."""
+    scope = Scope.find(cluster, _node_name(node), pool.strip(), device.strip())
+    plan = await draining.plan(cluster, scope, Mover(cluster.kube, printing.note, wait))
+    return plan if wait else replace(plan, outcome=_BEGUN)
+
+
+def _node_name(text: str) -> str:
+    """As `kubectl get nodes -o name` prints it, too."""
+    return text.strip().removeprefix("node/").removeprefix("nodes/")
