@@ -9,7 +9,7 @@ import msgspec
 from moorage.api import names
 from moorage.controller.snapshots.content_routing import ContentRouter
 from moorage.kube import snapshots
-from moorage.kube.client import Kube
+from moorage.kube.client import Kube, Selector
 from moorage.kube.events import Recorder
 from moorage.kube.group_snapshots import GroupClass, group_of
 from moorage.kube.informer import Informer
@@ -270,7 +270,12 @@ class Binder:
             self._events.warning(snapshot, "SnapshotDeletePending", message)
             return
         deleted = snapshot.metadata.deletion_timestamp or ""
-        for claim in self._restores[snapshot.key]:
+        restores = self._restores[snapshot.key]
+        if content and not restores and snapshots.BEING_DELETED not in content.annotations:
+            # A claim that was made just before the deletion may not be in the cache yet.
+            claims, _ = await self._kube.list(Claim, Selector(namespace=snapshot.key.namespace))
+            restores = [claim for claim in claims if snapshot.key in restored_from(claim)]
+        for claim in restores:
             if content and (claim.metadata.creation_timestamp or "") <= deleted:
                 message = (
                     f"The snapshot stays until the claim {claim.name} has been restored from it."
