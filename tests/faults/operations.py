@@ -1,6 +1,7 @@
 """What is struck. `run` makes the CSI calls, and is repeated until they succeed."""
 
 import contextlib
+import itertools
 import os
 import uuid
 
@@ -12,6 +13,10 @@ from tests.faults.rig import SIZE
 from tests.support import disks
 from tests.support.moves import MoveOrder
 from tests.support.rollbacks import RollbackOrder
+from tests.support.standbys import StandbyOrder
+from tests.support.waiting import until
+
+_turns = itertools.count()
 
 
 class Operation:
@@ -390,6 +395,94 @@ class MoveBack(Move):
             volume.delete()
 
 
+class Refresh(Operation):
+    """Of a standby of two volumes in use, which have changed. The driver is both ends."""
+
+    @staticmethod
+    def applies(kind):
+        return kind.name in ("default", "thin")
+
+    @property
+    def subjects(self):
+        return {*self.order.names, *(one.name for one in self.volumes)}
+
+    def prepare(self):
+        self.volumes = [self.driver.create(SIZE).stage() for _ in range(2)]
+        self.order = StandbyOrder(self.driver, self.driver, *self.volumes).at_source("MARK")
+        self.states, self.copies = [], None
+        self._write_notes()
+        self.order.refresh()
+        self._write_notes()
+
+    def _write_notes(self):
+        for volume in self.volumes:
+            self.rig.write_note(volume)
+        self.states.append([volume.note for volume in self.volumes])
+
+    def run(self):
+        if not self.copies:
+            if self.order.attempt().message:
+                raise grpc.RpcError
+            del self.states[:-1]
+
+    def check_unfinished(self):
+        """Every other time, its source is lost just then."""
+        if next(_turns) % 2:
+            self.copies = until(self._promoted)
+
+    def _promoted(self):
+        with contextlib.suppress(grpc.RpcError):
+            return self.order.promote()
+        return None
+
+    def check(self):
+        self.copies = self.order.promote()
+        assert [(one.stage().staging / "note").read_bytes() for one in self.copies] in self.states
+
+    def undo(self):
+        for volume in (*self.volumes, *self.copies):
+            volume.unstage()
+            volume.delete()
+
+
+class FirstCopy(Refresh):
+    def prepare(self):
+        self.volumes = [self.driver.create(SIZE).stage() for _ in range(2)]
+        self.order = StandbyOrder(self.driver, self.driver, *self.volumes)
+        self.states, self.copies = [], None
+        self._write_notes()
+
+    def run(self):
+        self.order.at_source("MARK")
+        super().run()
+
+    def check_unfinished(self):
+        pass
+
+
+class Failover(Refresh):
+    """The promotion, and the fence that the old copies then get."""
+
+    def prepare(self):
+        super().prepare()
+        del self.states[-1]
+        for volume in self.volumes:
+            volume.unstage()
+
+    def run(self):
+        self.copies = self.order.promote()
+        self.order.at_source("CHECK")
+
+    def check_unfinished(self):
+        pass
+
+    def check(self):
+        super().check()
+        for volume in self.volumes:
+            with pytest.raises(grpc.RpcError, match="has failed over"):
+                volume.stage()
+
+
 class Restore(Operation):
     """From a snapshot. Where the pool has none, it clones a volume that is not in use."""
 
@@ -428,4 +521,5 @@ class Copy(Restore):
 ALL = (
     *(Create, Stage, Publish, Unmount, Snapshot, Restore, Copy),
     *(Resize, StageGrown, Delete, ResizeXfs, GroupSnapshot, Rollback, Move, MoveBack),
+    *(Refresh, FirstCopy, Failover),
 )

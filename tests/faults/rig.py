@@ -79,12 +79,13 @@ class Rig:
     def _is_settled(self, others, subjects):
         pool = self.driver.pool()
         assert (pool.healthy, pool.message) == (True, "")
-        held = {one.name: one for one in (*pool.volumes, *pool.snapshots)}
+        held = {one.name: one for one in (*pool.volumes, *pool.snapshots, *pool.standbys)}
         assert held.keys() - subjects == others
         # What has come of a copy from another node is kept, for it to resume.
         assert all(one.ready or (one.source_id and not one.deleting) for one in held.values())
-        assert pool.free_bytes + sum(one.size_bytes for one in held.values()) == self._total
-        assert self._stored() <= held.keys()
+        if not any(one.standby.role for one in held.values()):  # whose snapshots aren't listed
+            assert pool.free_bytes + sum(one.size_bytes for one in held.values()) == self._total
+            assert self._stored() <= held.keys()
         assert self.kind.directories or not disks.is_frozen(self.tenant.staging)
         if not subjects:
             mounted = disks.mounts_under(self.driver.kubelet_dir)

@@ -25,6 +25,9 @@ def steps(kind, operation, fault):
         operations.Rollback: 1,
         operations.Move: 4,
         operations.MoveBack: 1,
+        operations.Refresh: 3,
+        operations.FirstCopy: 4,
+        operations.Failover: 1,
     }.get(operation, 0)
     if kind.name == "default" and fault in (Fault.KILL, Fault.HANG):
         return itertools.count(1, long * STRIDE or 1)

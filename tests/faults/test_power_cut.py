@@ -91,6 +91,7 @@ def after(driver):
 
 
 @pytest.mark.guest(1, 2)
+@pytest.mark.long
 def test_volumes_and_snapshots_are_found_after_a_power_cut():
     home = Path(tempfile.mkdtemp())  # not cleared: its mounts must be there when the power goes
     driver = Driver(home, pools(home))

@@ -50,6 +50,7 @@ def require_missing(driver, volume):
 
 
 @on()
+@pytest.mark.long_with("thick")
 def test_a_pool_is_missing_until_its_disk_returns_or_is_given_up(home, kind):
     bay = Bay(home, kind)
     bay.insert("first")
@@ -81,6 +82,7 @@ def test_a_pool_is_missing_until_its_disk_returns_or_is_given_up(home, kind):
 
 
 @on(lambda kind: kind.name in ("default", "subvolumes", "thick"))
+@pytest.mark.long_with("thick")
 def test_another_pool_is_not_taken_for_the_one_that_is_missing(home, kind):
     bay = Bay(home, kind)
     bay.insert("theirs")

@@ -140,8 +140,8 @@ def test_only_a_record_that_needs_a_feature_has_a_format_that_the_first_release_
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"format": 2, "requires": ["standby"]}, "needs the feature 'standby'"),
-        ({"format": 1, "requires": ["standby"]}, "needs the feature 'standby'"),
+        ({"format": 2, "requires": ["unheard-of"]}, "needs the feature 'unheard-of'"),
+        ({"format": 1, "requires": ["unheard-of"]}, "needs the feature 'unheard-of'"),
         ({"format": 2}, "has format 2"),
         ({"format": 3, "requires": ["location"]}, "has format 3"),
     ],

@@ -3,10 +3,12 @@
 import json
 import socket
 import sys
+import urllib.request
 import uuid
 from pathlib import Path
 
 import grpc
+import prometheus_client
 
 from moorage.api.parameters import CLAIM_NAME, CLAIM_NAMESPACE
 from moorage.backends.kinds import KINDS
@@ -21,6 +23,7 @@ from moorage.volumes.export import Exporter
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.moves.passes import PassSender
 from moorage.volumes.remote_clone import RemoteCloner
+from moorage.volumes.standbys.source import StandbySource
 from tests.support.driver import Code, Driver, Volume
 
 
@@ -46,6 +49,11 @@ class CopyingDriver(Driver):
                 if error.code() != Code.ABORTED:
                     raise
 
+    def metric(self, name):
+        with urllib.request.urlopen((self.home / "metrics").read_text()) as reply:
+            lines = (line.rpartition(" ") for line in reply.read().decode().splitlines())
+        return sum(float(value) for key, _, value in lines if key == name)
+
     def copy_together(self, holder, sources):
         """Clones for one pod, which a node makes one after another."""
         claims = {str(uuid.uuid4()): source for source in sources}
@@ -69,16 +77,21 @@ class _PeersInFiles:
     async def grant_move(self, caller, namespace, move, handle):
         return move
 
+    async def failovers(self, holder):
+        return [one.stem for one in self._home.glob("*.promoted")]
+
 
 async def serve(home, identity):
     volumes, peers = VolumeManager(PoolManager(KINDS, home / "kubelet")), _PeersInFiles(home)
     await volumes.pools.configure(pools_file.read(home / "pools.yaml", KINDS), {})
     listener = socket.create_server(("127.0.0.1", 0))
     (home / "peer").write_text(json.dumps([*listener.getsockname(), identity.certificate]))
+    metrics, _ = prometheus_client.start_http_server(0, "127.0.0.1")
+    (home / "metrics").write_text(f"http://127.0.0.1:{metrics.server_port}")
     remote = RemoteCloner(volumes, identity, peers, home.name)
-    passes, kubelet = PassSender(volumes), home / "kubelet"
-    async with serving_driver(home / "csi.sock", volumes, "node-1", kubelet, remote, passes):
-        await CopyServer(Exporter(volumes), passes, identity, peers, None).serve(listener)
+    senders, kubelet = (PassSender(volumes), StandbySource(volumes)), home / "kubelet"
+    async with serving_driver(home / "csi.sock", volumes, "node-1", kubelet, remote, *senders):
+        await CopyServer(Exporter(volumes), *senders, identity, peers, None).serve(listener)
 
 
 if __name__ == "__main__":

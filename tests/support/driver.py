@@ -177,7 +177,8 @@ class Driver:
 
     def delete_everything(self):
         disks.clear(self.kubelet_dir)
-        for volume_id in self.volume_ids():
+        unlisted = (one for pool in self.report().pools for one in (*pool.volumes, *pool.standbys))
+        for volume_id in {*self.volume_ids(), *(one.id for one in unlisted)}:
             self.call("DeleteVolume", volume_id=volume_id)
         for snapshot_id in self.snapshot_ids():
             self.call("DeleteMember", volume_id=snapshot_id)

@@ -165,7 +165,7 @@ def test_the_port_is_still_served_after_an_accept_fails():
             asked.set()
             raise Unavailable(f"{node} is unknown.")
 
-        server = CopyServer(mock.Mock(), mock.Mock(), mock.Mock(), mock.Mock(find=find), None)
+        server = CopyServer(*[mock.Mock()] * 4, mock.Mock(find=find), None)
         with Failing() as listener:
             listener.bind(("127.0.0.1", 0))
             listener.listen()

@@ -54,6 +54,7 @@ def stop_pod(volume):
         pytest.param("thick", "thin", **GUEST),
     ],
 )
+@pytest.mark.long_with("thin-thick")
 def test_a_database_that_writes_throughout_loses_nothing(node, source, target):
     volume = node.create(32 * MiB, pool=source)
     path = volume.stage().publish()

@@ -70,6 +70,7 @@ def test_volumes_are_unstaged_and_their_loop_devices_freed(start_driver, home, h
 
 
 @on()
+@pytest.mark.long_with("thick", "projects")
 def test_every_kind_is_unstaged_by_a_driver_that_has_no_pools(driver, start_driver, home, kind):
     driver.default_pool = kind.name
     try:

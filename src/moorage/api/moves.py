@@ -7,6 +7,7 @@ FEATURE = "move"  # in the NodeStorage of an agent that can be either end of one
 # Before the pods are stopped, however much they write. The last pass is one more.
 MAX_PASSES = 8
 MAX_MOVES_PER_NODE = 4  # as source or target. Others wait
+PROMOTE_SECONDS = 60  # after which a failover is given up, if the standby's node has not answered
 
 # On a VolumeMove, followed by a node's label: it concerns that node.
 NODE_PREFIX = "move.moorage.dev/"

@@ -119,15 +119,22 @@ class FileBackend(PoolDirectory):
             begun = reflink()
             with freeze as frozen:
                 begun.take(frozen.has_held if frozen else None)
+            extend()
+
+        def take_idle() -> None:
+            reflink().take(lambda: True)
+            extend()
+
+        def extend() -> None:
             # A reflink has holes where its source was only preallocated.
             start = None if self._sparse or volume.snapshot else 0
             with self._explaining_size(volume):
                 files.extend_image(self._image(volume), volume.size, allocate_from=start)
 
-        return (
-            Clone(volume, take, prepare=lambda flush: reflink().prepare(flush))
-            if self._reflinks
-            else None
+        if not self._reflinks:
+            return None
+        return Clone(
+            volume, take, prepare=lambda flush: reflink().prepare(flush), take_idle=take_idle
         )
 
     def changed_ranges(self, base: Volume, later: Volume) -> Generator[Range, None, None] | None:

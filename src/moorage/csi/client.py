@@ -98,6 +98,7 @@ class DriverClient:
         self.delete_member = call(inventory.VolumeRequest, inventory.Done, "DeleteMember")
         self.rollback = call(inventory.RollbackRequest, inventory.RollbackResponse)
         self.move = call(inventory.MoveRequest, inventory.MoveResponse)
+        self.standby = call(inventory.StandbyRequest, inventory.StandbyResponse)
         self.forget = call(inventory.ForgetRequest, inventory.Done)
 
     def watch_inventory(self) -> AsyncIterator[inventory.Report]:

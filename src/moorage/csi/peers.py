@@ -1,5 +1,6 @@
 """What the driver must ask of the cluster before it copies to or from another node."""
 
+from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 # On CreateVolume, from Moorage's own provisioner: the node that has the content source.
@@ -37,3 +38,6 @@ class Peers(Protocol):
 
     async def grant_move(self, caller: str, namespace: str, move: str, handle: str) -> str:
         """The order's ID, if this move takes the volume from this node to the caller. Or raises."""
+
+    async def failovers(self, holder: str) -> Collection[str]:
+        """The orders of the standbys that the PV of this name says have been promoted."""

@@ -10,7 +10,7 @@ from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
 from moorage.driver.snapshot_service import SnapshotService
-from moorage.pools import sizing
+from moorage.pools import sizing, standby_rules
 from moorage.pools.record import Handle, Volume
 from moorage.pools.sizing import CreateRequest
 from moorage.util.errors import Invalid, NoRoom, NotFound, OutOfRange
@@ -136,7 +136,8 @@ class ControllerService(SnapshotService):
         return csi.ValidateVolumeCapabilitiesResponse(confirmed=confirmed)
 
     async def list_volumes(self, request: csi.ListVolumesRequest) -> csi.ListVolumesResponse:
-        volumes = self._volumes.pools.finished(snapshots=False)
+        stored = self._volumes.pools.finished(snapshots=False)
+        volumes = [one for one in stored if not standby_rules.is_hidden(one)]
         page, token = requests.page(volumes, request.starting_token, request.max_entries)
         return csi.ListVolumesResponse(
             entries=[csi.ListVolumesResponse.Entry(volume=self._describe(v)) for v in page],

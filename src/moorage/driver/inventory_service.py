@@ -10,9 +10,10 @@ from moorage.csi.proto import inventory_pb2 as inventory
 from moorage.driver import requests
 from moorage.driver.controller_service import ControllerService
 from moorage.driver.move_service import MoveService
-from moorage.pools import move_rules
+from moorage.driver.standby_service import StandbyService
+from moorage.pools import move_rules, standby_rules
 from moorage.pools.pool import Pool
-from moorage.pools.record import Handle, Volume
+from moorage.pools.record import Handle, Standby, Volume
 from moorage.pools.status import PoolStatus
 from moorage.util.errors import Invalid
 from moorage.volumes.create import target_for
@@ -30,8 +31,9 @@ class InventoryService:
         unmounts: Unmounts,
         controller: ControllerService,
         moves: MoveService,
+        standbys: StandbyService,
     ) -> None:
-        self.move = moves.move
+        self.move, self.standby = moves.move, standbys.standby
         self._controller = controller
         self._volumes, self._pools, self._unmounts = volumes, volumes.pools, unmounts
 
@@ -93,6 +95,9 @@ class InventoryService:
 def _describe_pool(pool: Pool) -> inventory.Pool:
     status = pool.status
     capacity, space = status.capacity, status.snapshot_space
+    listed = [one for one in status.volumes if not standby_rules.is_hidden(one)]
+    copies = (one for one in status.volumes if one.standby_role == "copy")
+    names = {one.name for one in status.volumes if not standby_rules.is_temporary(one)}
     return inventory.Pool(
         name=pool.spec.name,
         type=pool.spec.type,
@@ -106,15 +111,19 @@ def _describe_pool(pool: Pool) -> inventory.Pool:
         free_devices=None
         if capacity.devices is None
         else inventory.Pool.Devices(sizes=capacity.devices),
-        volumes=[_describe_volume(one, status) for one in status.volumes if not one.snapshot],
-        snapshots=[_describe_volume(one, status) for one in status.volumes if one.snapshot],
+        volumes=[_describe_volume(one, status) for one in listed if not one.snapshot],
+        snapshots=[_describe_volume(one, status) for one in listed if one.snapshot],
+        standbys=[_describe_volume(one, status) for one in copies],
         forget_token=status.forget_token,
         copies_while_frozen=pool.backend.copies_while_frozen,
         snapshot_space_bytes=space.size if space else 0,
         snapshot_space_used_bytes=_roughly(space.used) if space else 0,
         former_names=pool.identity.former_names,
         tracks_changes=pool.backend.tracks_changes,
-        disks=[inventory.Pool.Disk(paths=one.paths, holds=one.holds) for one in status.disks],
+        disks=[
+            inventory.Pool.Disk(paths=one.paths, holds=filter(names.__contains__, one.holds))
+            for one in status.disks
+        ],
     )
 
 
@@ -144,6 +153,14 @@ def _describe_volume(volume: Volume, status: PoolStatus) -> inventory.Volume:
         move_phase=move.phase if move else "",
         move_peer=move.peer if move else "",
         problem=status.problems.get(volume.name),
+        standby=_describe_standby(volume.standby) if volume.standby else None,
+        failovers=volume.failovers,
+    )
+
+
+def _describe_standby(end: Standby) -> inventory.Volume.Standby:
+    return inventory.Volume.Standby(
+        order=end.order, role=end.role, peer=end.peer, holder=end.holder, unchecked=end.unchecked
     )
 
 

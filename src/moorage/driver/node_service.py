@@ -15,6 +15,7 @@ from moorage.pools.record import Handle
 from moorage.util.errors import Invalid, OutOfRange, WrongState
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.stage import Mounter, Unsupported
+from moorage.volumes.standbys.check import FailoverCheck
 from moorage.volumes.unstage import Unmounts
 
 _Rpc = csi.NodeServiceCapability.RPC
@@ -27,8 +28,10 @@ _CAPABILITIES = (
 
 
 class NodeService:
-    def __init__(self, volumes: VolumeManager, node: str, unmounts: Unmounts) -> None:
-        self._volumes, self._node, self._unmounts = volumes, node, unmounts
+    def __init__(
+        self, volumes: VolumeManager, node: str, unmounts: Unmounts, check: FailoverCheck
+    ) -> None:
+        self._volumes, self._node, self._unmounts, self._check = volumes, node, unmounts, check
 
     async def node_get_capabilities(
         self, _: csi.NodeGetCapabilitiesRequest
@@ -119,7 +122,7 @@ class NodeService:
         )
 
     async def _mount(self, volume_id: str, operation: Callable[[Mounter], None]) -> None:
-        handle = Handle.parse(volume_id)
+        await self._check.before_mount(handle := Handle.parse(volume_id))
         await self._volumes.change(
             handle, lambda pool: operation(Mounter(pool, pool.existing(handle)))
         )

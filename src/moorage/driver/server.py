@@ -12,10 +12,12 @@ from moorage.driver.identity_service import IdentityService
 from moorage.driver.inventory_service import InventoryService
 from moorage.driver.move_service import MoveService
 from moorage.driver.node_service import NodeService
+from moorage.driver.standby_service import StandbyService
 from moorage.volumes.give_up import SnapshotEvictor
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.moves.passes import PassSender
 from moorage.volumes.remote_clone import RemoteCloner
+from moorage.volumes.standbys.source import StandbySource
 from moorage.volumes.unstage import Unmounts
 
 
@@ -27,18 +29,20 @@ async def serving_driver(
     kubelet_dir: Path,
     remote: RemoteCloner | None = None,
     passes: PassSender | None = None,
+    source: StandbySource | None = None,
 ) -> AsyncIterator[None]:
     csi = csi_pb2.DESCRIPTOR.services_by_name
     unmounts = Unmounts(volumes, kubelet_dir)
     volumes.pools.after_upkeep.append(SnapshotEvictor(volumes).check)
     controller = ControllerService(volumes, node, remote)
     moves = MoveService(volumes, unmounts, remote, passes)
-    inventory = InventoryService(volumes, unmounts, controller, moves)
+    standbys = StandbyService(volumes, remote, source)
+    inventory = InventoryService(volumes, unmounts, controller, moves, standbys)
     services = {
         csi["Identity"]: IdentityService(),
         csi["Controller"]: controller,
         csi["GroupController"]: GroupControllerService(volumes),
-        csi["Node"]: NodeService(volumes, node, unmounts),
+        csi["Node"]: NodeService(volumes, node, unmounts, standbys.check),
         inventory_pb2.DESCRIPTOR.services_by_name["Inventory"]: inventory,
     }
     async with serving(socket, services):

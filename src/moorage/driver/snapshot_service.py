@@ -8,6 +8,7 @@ from moorage.api import names, parameters
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.driver import requests
 from moorage.driver.requests import require
+from moorage.pools import standby_rules
 from moorage.pools.record import Handle, Volume
 from moorage.pools.sizing import ContentSource, CreateRequest
 from moorage.util.errors import Invalid
@@ -45,6 +46,7 @@ class SnapshotService:
             for snapshot in self._volumes.pools.finished(snapshots=True)
             if request.snapshot_id in ("", snapshot.id)
             and request.source_volume_id in ("", snapshot.source)
+            and not standby_rules.is_hidden(snapshot)
         ]
         page, token = requests.page(matching, request.starting_token, request.max_entries)
         return csi.ListSnapshotsResponse(

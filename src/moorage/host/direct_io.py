@@ -59,6 +59,19 @@ def uncached(path: Path, flags: int) -> Iterator[int]:
         yield fd
 
 
+def is_counted(device: block.Device) -> bool:
+    """Whether the kernel counts its IO, which a tuning profile may have turned off.
+
+    Older kernels count for device-mapper although they say not, so a read settles that.
+    """
+    if device.attribute("queue/iostats") != "0":
+        return True
+    before = device.attribute("stat")
+    with uncached(device.node(), os.O_RDONLY) as fd, mmap.mmap(-1, 4 * KiB) as buffer:
+        os.preadv(fd, [buffer], 0)
+    return device.attribute("stat").split()[0] != before.split()[0]
+
+
 def zero_range(fd: int, offset: int, length: int) -> None:
     """Zero a range by the fast way if there is one. Unlike a discard, both guarantee zeros."""
     try:

@@ -160,9 +160,10 @@ class Lvm:
             f"lvm didn't activate {self.path(volume)}. See activation/volume_list in lvm.conf."
         )
 
-    def suspend(self, volume: str) -> None:
-        """Hold a volume's IO, after freezing the filesystem on it if there is one."""
-        commands.run("dmsetup", "suspend", self.mapped_name(volume), env=NO_UDEV)
+    def suspend(self, volume: str, *, freeze: bool = True) -> None:
+        """Hold a volume's IO, by default after freezing the filesystem on it if there is one."""
+        flags = () if freeze else ("--nolockfs",)
+        commands.run("dmsetup", "suspend", *flags, self.mapped_name(volume), env=NO_UDEV)
 
     def resume(self, prefix: str) -> None:
         """Resume the volumes that a killed lvm left suspended, with all their users waiting."""

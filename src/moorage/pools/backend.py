@@ -96,6 +96,8 @@ class Clone(NamedTuple):
     # Work that shortens the freeze, for a source that can be frozen. Its argument flushes that.
     prepare: Callable[[Callable[[], None]], None] = lambda flush: None
     take_suspended: Callable[[Freeze], None] | None = None  # if `take` can't under a `suspension`
+    # Takes it with no freeze, whose end would write to the source. Any write meanwhile spoils it.
+    take_idle: Callable[[], None] | None = None
 
 
 class Backend(ABC):

@@ -28,6 +28,7 @@ class Queue(Enum):
     CLONE = auto()
     COPY = auto()
     EXPAND = auto()
+    REFRESH = auto()
     REMOVE = auto()
 
 

@@ -15,6 +15,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from moorage.pools import standby_rules
 from moorage.pools.record import Move, SourcePhase, TargetPhase, Volume
 from moorage.util.errors import Busy, Conflict, WrongState
 
@@ -49,6 +50,7 @@ def in_phase(volume: Volume, wanted: SourcePhase | TargetPhase) -> Volume:
 
 def sending(volume: Volume, order: str, generation: int | None, peer: str, members: int) -> Volume:
     """The record of a volume that takes the order. A snapshot has no generation to check."""
+    standby_rules.require_mountable(volume)
     if volume.move_phase or volume.rolling_back:
         raise Busy(f"The {volume.noun} {volume.name} is in another move or a rollback.")
     if volume.growing_to:
@@ -83,6 +85,8 @@ def received(target: Volume, origin: Volume, token: str) -> Volume:
         group=origin.group,
         source=origin.source if origin.snapshot else origin.id,
         generation=origin.generation + 1,
+        standby=origin.standby,
+        failovers=origin.failovers,
     )
 
 

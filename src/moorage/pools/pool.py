@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.api.capacity import MAX_VOLUMES_PER_POOL, PoolCapacity
 from moorage.host.freeze import Frozen, StillFrozen
-from moorage.pools import fsfreeze, snapshot_meter
+from moorage.pools import fsfreeze, snapshot_meter, standby_rules
 from moorage.pools.accounting import Account, free_bytes, shortfall
 from moorage.pools.backend import Backend, Disk, Missing, PoolKind, PoolUsage
 from moorage.pools.identity import NamedHandles, PoolIdentity
@@ -68,6 +68,7 @@ class Pool:
         self.delete_errors: dict[str, str] = {}  # why a deleted volume hasn't gone, by its name
         # By a volume's name and the freezeSeconds that were too few: when to try again.
         self.freeze_backoff: dict[tuple[str, float], float] = {}
+        self.stages: Counter[str] = Counter()  # how often each volume was staged, by its name
         self.on_change: Callable[[], object] = lambda: None
         self._host = host
         self._budget = Budget()
@@ -160,6 +161,7 @@ class Pool:
         del self._entries[name]
         self.delete_errors.pop(name, None)
         self.damaged.pop(name, None)
+        self.stages.pop(name, None)
         self._announce()
 
     def update_registry(self) -> None:
@@ -365,10 +367,11 @@ class Pool:
     def _account(
         self, entries: list[Entry], allocated: int, space: SnapshotSpace | None
     ) -> Account:
-        promised = sum(entry.charge for entry in entries)
+        charged = [one for one in entries if not (space and _is_paid_from(space, one))]
+        promised = sum(entry.charge for entry in charged)
+        promised -= standby_rules.rebate(one for one in charged if isinstance(one, Volume))
         if space:  # which is set aside in real bytes, whatever the pool's overcommit
             promised += int(max(space.size, space.used) * self.spec.ratio)
-            promised -= sum(one.charge for one in entries if _is_paid_from(space, one))
         return Account(promised, allocated, self.spec.cap, self.spec.ratio)
 
     def _account_for_others(self) -> Account:

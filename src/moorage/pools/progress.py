@@ -1,5 +1,7 @@
 """The progress of slow work, and the means of stopping it."""
 
+from collections.abc import Callable
+
 from moorage.util.errors import Busy
 
 
@@ -10,6 +12,7 @@ class Progress:
         self.done = self.total = 0
         self.doing = ""
         self._reason = ""
+        self._needs: tuple[Callable[[], bool], str] | None = None
 
     @property
     def share(self) -> float:
@@ -19,9 +22,15 @@ class Progress:
         self.doing, self.total, self.done = doing, total, done
 
     def __call__(self, done: int) -> None:
+        if self._needs and not self._needs[0]():
+            self.stop(self._needs[1])
         if self._reason:
             raise Busy(self._reason)
         self.done = done
 
     def stop(self, reason: str) -> None:
         self._reason = reason
+
+    def require(self, condition: Callable[[], bool], reason: str) -> None:
+        """Stop once the condition fails."""
+        self._needs = condition, reason

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from moorage.api.names import name_in
 from moorage.api.parameters import DEFAULT_ROOT_MODE, MIN_FILESYSTEM_BYTES, POOL_NAME, SectorSize
+from moorage.api.standbys import Role
 from moorage.host.mkfs_options import MAX_OPTIONS_LENGTH
 from moorage.util.errors import NotFound, WrongState
 from moorage.util.quantity import MAX_BYTES, EiB, MiB
@@ -18,7 +19,7 @@ from moorage.util.quantity import MAX_BYTES, EiB, MiB
 FORMAT = 1
 # A record that lists features in `requires`. The first release refuses it, as it must.
 FORMAT_WITH_FEATURES = 2
-FEATURES = frozenset({"location", "sector_size", "rollback", "move"})
+FEATURES = frozenset({"location", "sector_size", "rollback", "move", "standby"})
 MAX_RECORD_BYTES = MiB
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,47}")
@@ -71,6 +72,8 @@ class Owner(msgspec.Struct, frozen=True):
 
     # "copy": a temporary snapshot, from which the volume of this name is copied.
     # "move": a temporary snapshot of the order of this name, or its unfinished target.
+    # "standby": a source's snapshot at the instant of this name.
+    # "undo": what a standby held before the refresh to the instant of this name.
     kind: _Name
     name: _Name
 
@@ -107,6 +110,27 @@ class Move(msgspec.Struct, frozen=True, omit_defaults=True):
     peer: _Name  # the node at the other end
     members: _Count  # the number of volumes in the order
     base: _Name = ""  # in a target, the token of the last whole pass
+
+
+class Standby(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One end of a standby. See `standby_rules`."""
+
+    order: _Name
+    role: Role
+    peer: _Name  # the node at the other end
+    holder: _Name  # the name of the volume's PV
+    # In a source.
+    former: tuple[_Name, _Name] | None = None  # an order and its node, until this one is whole
+    unchecked: bool = False  # it was mounted without its standby's word that it is the volume
+    # In a copy, and in its undo snapshot.
+    instant: _Name = ""  # of the source's, that it holds. Empty while it holds none whole
+    equal_at: _Nanoseconds = 0  # when it was known to be equal to its source, or earlier
+    storage: _Name = ""  # the identity of its source's storage
+    scrubbed_at: _Nanoseconds = 0  # when the latest scrub began
+    scrub_offset: _Count | None = None  # how far that has come, unless it has ended
+    # In an undo snapshot.
+    members: _Count = 0  # the number of copies in the refresh
+    overwritten: _Bytes = 0  # at the most, which is all that it is charged
 
 
 class Mark(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -154,6 +178,8 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
     generation: _Count = 0  # the number of orders that it has taken. An order must name it
     rollback: Rollback | None = None
     move: Move | None = None
+    standby: Standby | None = None
+    failovers: tuple[_Name, ...] = ()  # the orders of the latest standbys that became this volume
     source: str | None = None  # the ID of what it was copied from, which may be gone
     growing_to: _Bytes | None = None  # a size that is charged for, but may not be reached yet
     outgrown: bool = False  # its filesystem may not fill it
@@ -185,6 +211,10 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
         return self.move.phase if self.move and not ended else None
 
     @property
+    def standby_role(self) -> Role | None:
+        return self.standby.role if self.standby and not self.snapshot else None
+
+    @property
     def being_replaced(self) -> bool:
         """Whether a rollback may have left its data torn, or gone."""
         return bool(self.rollback and self.rollback.phase == "started")
@@ -199,6 +229,7 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
         used = {"location": self.location, "sector_size": self.sector_size == 512}
         used["rollback"] = self.rolling_back
         used["move"] = self.move_phase not in (None, "sending")
+        used["standby"] = self.standby is not None
         requires = tuple(feature for feature, value in used.items() if value)
         return replace(self, requires=requires, format=FORMAT_WITH_FEATURES if requires else FORMAT)
 

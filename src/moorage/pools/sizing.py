@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from moorage.api.capacity import PoolCapacity
 from moorage.api.parameters import DEFAULT_ROOT_MODE, MIN_GROWN_BYTES, REMAKE_CLAIM, SectorSize
-from moorage.pools.record import ClaimName, Group, Handle, Owner, Volume
+from moorage.pools import standby_rules
+from moorage.pools.record import ClaimName, Group, Handle, Owner, Standby, Volume
 from moorage.pools.snapshot_space import STOP_SHARE
 from moorage.pools.status import PoolStatus
 from moorage.util.errors import Conflict, Invalid, NoRoom, OutOfRange
@@ -40,6 +41,8 @@ class CreateRequest:
     root_mode: int = DEFAULT_ROOT_MODE
     mkfs_options: str = ""
     handle: Handle | None = None  # if it is not to name the pool that holds it
+    standby: Standby | None = None
+    prepaid: int = 0  # the bytes that need no room, because of `standby_rules.rebate`
 
 
 def new_record(
@@ -66,6 +69,7 @@ def new_record(
             f"Pool {pool} would make this volume {size} bytes, past its limit of {request.limit}."
         )
     lasting = request.snapshot and not request.owner
+    may_give_way = lasting or bool(request.owner and request.owner.kind == standby_rules.SNAPSHOT)
     return Volume(
         id=str(request.handle or Handle(pool, request.name)),
         size=size,
@@ -82,7 +86,8 @@ def new_record(
         source=origin.id if origin else None,
         owner=request.owner,
         group=request.group,
-        in_snapshot_space=lasting and not request.in_full and bool(status.snapshot_space),
+        standby=request.standby,
+        in_snapshot_space=may_give_way and not request.in_full and bool(status.snapshot_space),
         delivered=lasting,
     )
 

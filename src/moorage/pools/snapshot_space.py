@@ -62,9 +62,12 @@ def counted_against(volumes: Iterable[Volume]) -> list[Volume]:
 def to_give_up(
     space: SnapshotSpace, volumes: Iterable[Volume], spared: Collection[str] = ()
 ) -> list[Volume]:
-    """The snapshots to delete: each time the oldest, of the volume whose snapshots hold most."""
+    """The snapshots to delete: each time the oldest, of the volume whose snapshots hold most.
+
+    A volume's standby needs its snapshot only to be quick, so that goes before the others.
+    """
     lines = [
-        [one for one in history if one.name in space.held]
+        sorted((one for one in history if one.name in space.held), key=lambda one: not one.owner)
         for history in histories(volumes)
         if not history[-1].snapshot  # only a volume that is here can be using up the space
     ]

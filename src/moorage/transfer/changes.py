@@ -27,6 +27,7 @@ BLOCK_BYTES = 64 * KiB  # has one hash
 
 _HASH_BYTES = 16
 _SECTOR = 4 * KiB
+_MARK_BYTES = 256 * KiB  # between the marks of small ranges, each of which costs as much as one
 _BATCH_BYTES, _BATCH_SECONDS = 16 * KiB, 0.5
 
 
@@ -132,6 +133,7 @@ class ChangeReader:
         self, image: Path, size: int, start: int, changed: Iterable[Range]
     ) -> Generator[Change, None, None]:
         """These ranges of an image, from an offset on."""
+        unmarked = 0
         with direct_io.uncached(image, os.O_RDONLY) as fd:
             for first, last in changed:
                 first, last = (
@@ -141,7 +143,9 @@ class ChangeReader:
                 for offset in range(first, last, CHUNK_BYTES):
                     content = _read(fd, next(self._buffers), offset, last)
                     yield from self._exactly(offset, content, IMAGE_GRAIN)
-                    yield self._mark(offset + len(content))
+                    if (unmarked := unmarked + len(content)) >= _MARK_BYTES:
+                        unmarked = 0
+                        yield self._mark(offset + len(content))
         yield self._mark(size)
 
     def image(

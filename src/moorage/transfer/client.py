@@ -1,4 +1,4 @@
-"""Asks another node's agent for the source that is due to a claim, or for a pass of a move."""
+"""Asks another node's agent for the source that is due to a claim, or on a move or a standby."""
 
 import contextlib
 import socket
@@ -9,8 +9,8 @@ from typing import TypeVar
 from moorage.csi.peers import Peer
 from moorage.pools.record import FEATURES, ClaimName, Resume, require_known
 from moorage.transfer.changes import Change, Hashes
-from moorage.transfer.stream import Data, Piece
-from moorage.transfer.tls import TlsIdentity
+from moorage.transfer.stream import CHUNK_BYTES, Data, Piece
+from moorage.transfer.tls import TlsIdentity, fingerprint
 from moorage.transfer.wire import (
     FORMAT,
     End,
@@ -21,7 +21,9 @@ from moorage.transfer.wire import (
     Offer,
     PassOffer,
     PassRequest,
+    Question,
     Request,
+    StandbyPass,
     send_at_once,
 )
 from moorage.util import metrics
@@ -32,6 +34,7 @@ _CONNECT_TIMEOUT_SECONDS = 5
 _OFFER_TIMEOUT_SECONDS, _IDLE_TIMEOUT_SECONDS = 150, 15
 
 _Offer = TypeVar("_Offer", bound=Offer)
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,16 @@ class CopyClient:
             yield offer, (one for one in self._messages(link) if isinstance(one, Piece))
 
     def passing(
-        self, request: PassRequest
+        self, request: PassRequest | StandbyPass
     ) -> contextlib.AbstractContextManager[tuple[Link, PassOffer]]:
-        return self._requesting(request, PassOffer, _OFFER_TIMEOUT_SECONDS)
+        taken = isinstance(request, StandbyPass)  # its point in time
+        seconds = _IDLE_TIMEOUT_SECONDS if taken else _OFFER_TIMEOUT_SECONDS
+        return self._requesting(request, PassOffer, seconds)
+
+    def ask(self, question: Question, answer: type[_Answer], *, slow: bool = False) -> _Answer:
+        seconds = _OFFER_TIMEOUT_SECONDS if slow else _IDLE_TIMEOUT_SECONDS
+        with self._connected(question, seconds) as link, self._naming_the_peer():
+            return link.expect(answer, limit=CHUNK_BYTES)
 
     def changes(self, link: Link, hashes: Iterator[Hashes]) -> Generator[Change, None, None]:
         """The changes of a pass. The source is sent the hashes as it asks for them."""
@@ -74,24 +84,33 @@ class CopyClient:
 
     @contextlib.contextmanager
     def _requesting(
-        self, request: Request | PassRequest, answer: type[_Offer], seconds: float
+        self, request: Request | PassRequest | StandbyPass, answer: type[_Offer], seconds: float
     ) -> Iterator[tuple[Link, _Offer]]:
+        with self._connected(request, seconds) as link:
+            with self._naming_the_peer():
+                offer = link.expect(answer)
+                link.connection.settimeout(_IDLE_TIMEOUT_SECONDS)
+            require_known(offer.volume, f"The source on {self.node}")
+            yield link, offer
+
+    @contextlib.contextmanager
+    def _connected(self, request: Message, seconds: float) -> Iterator[Link]:
+        often = isinstance(request, Question | StandbyPass)
+        known_by = fingerprint(self.identity.certificate) if often else ""
         with contextlib.ExitStack() as stack:
             with self._naming_the_peer():
                 address = self.peer.host, self.peer.port
                 plain = socket.create_connection(address, _CONNECT_TIMEOUT_SECONDS)
                 link = Link(stack.enter_context(plain))
                 send_at_once(plain)
-                link.send(Hello(FORMAT, self.own_node))
+                _keep_alive(plain)
+                link.send(Hello(FORMAT, self.own_node, known_by))
                 plain.settimeout(_IDLE_TIMEOUT_SECONDS)
                 secured = self.identity.secure(plain, self.peer.certificate, as_server=False)
                 link.connection = stack.enter_context(secured)
                 link.send(request)
                 secured.settimeout(seconds)
-                offer = link.expect(answer)
-                secured.settimeout(_IDLE_TIMEOUT_SECONDS)
-            require_known(offer.volume, f"The source on {self.node}")
-            yield link, offer
+            yield link
 
     def _messages(self, link: Link) -> Generator[Message | Data, None, None]:
         received = metrics.COPIED_BYTES.labels("received")
@@ -113,3 +132,10 @@ class CopyClient:
             ) from None
         except MoorageError as error:
             raise type(error)(f"{self.node} says: {error}") from None
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    """Notice a node that has died, even while waiting long for its offer."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
+        connection.setsockopt(socket.IPPROTO_TCP, option, 3)

@@ -8,7 +8,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, get_args
 
 from moorage.csi.peers import Grant, Peers
 from moorage.host.extents import Range
@@ -19,18 +19,22 @@ from moorage.transfer import copy
 from moorage.transfer.changes import Change, ChangeReader, Hashes, OtherCopy
 from moorage.transfer.copy import Contents
 from moorage.transfer.stream import CHUNK_BYTES, Data
-from moorage.transfer.tls import TlsIdentity
+from moorage.transfer.tls import TlsIdentity, fingerprint
 from moorage.transfer.wire import (
     FORMAT,
+    Answer,
     End,
     Hello,
+    InstantOffer,
     Link,
     More,
     Offer,
     PassOffer,
     PassRequest,
+    Question,
     Refusal,
     Request,
+    StandbyPass,
     send_at_once,
 )
 from moorage.util import metrics
@@ -47,8 +51,10 @@ _HELLO_TIMEOUT_SECONDS = 5
 _IDLE_TIMEOUT_SECONDS = 60
 _MARK_SECONDS = 0.5
 _ACCEPT_PAUSE_SECONDS = 0.5
+_CERTIFICATE_SECONDS = 300  # for which a caller with standbys is known without a look-up
 
 _Result = TypeVar("_Result")
+_Opening = Request | PassRequest | StandbyPass | Question
 # Sends the offer and the contents, and returns the last mark.
 Send = Callable[[Offer, Contents], Mark]
 
@@ -84,6 +90,22 @@ class MovingSources(Protocol):
         """Call `send` on one of the threads."""
 
 
+class Standbys(Protocol):
+    """This node's ends of standbys, as the server needs them. Their records are the grants."""
+
+    async def answer(self, caller: str, question: Question) -> Answer | InstantOffer: ...
+
+    async def export(
+        self,
+        caller: str,
+        request: StandbyPass,
+        send: SendPass,
+        progress: Progress,
+        threads: Executor,
+    ) -> Mark:
+        """Call `send` on one of the threads."""
+
+
 class CopyServer:
     """The source's end of the protocol."""
 
@@ -91,15 +113,17 @@ class CopyServer:
         self,
         sources: Sources,
         moving: MovingSources,
+        standbys: Standbys,
         identity: TlsIdentity,
         peers: Peers,
         rate: int | None,
     ) -> None:
-        self._moving = moving
+        self._moving, self._standbys = moving, standbys
+        self._certificates: dict[str, tuple[str, float]] = {}  # by node, and when it was looked up
         self._sources, self._identity, self._peers = sources, identity, peers
         self._throttle = Throttle(rate, CHUNK_BYTES) if rate else None  # of all streams together
         self._threads = ThreadPoolExecutor(_MAX_CONNECTIONS, "copy-out")
-        self._streams: dict[str, Progress] = {}  # by the claim's UID, or a moving one's handle
+        self._streams: dict[str, Progress] = {}  # by a claim's UID, a handle or an order
 
     async def serve(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -124,7 +148,7 @@ class CopyServer:
             send_at_once(connection)
             connection.settimeout(_HELLO_TIMEOUT_SECONDS)
             hello = await self._blocking(lambda: link.expect(Hello))
-            certificate = (await self._peers.find(hello.node)).certificate
+            certificate = await self._certificate_of(hello)
             secure = functools.partial(
                 self._identity.secure, connection, certificate, as_server=True
             )
@@ -142,13 +166,23 @@ class CopyServer:
         finally:
             link.connection.close()
 
+    async def _certificate_of(self, hello: Hello) -> str:
+        known, since = self._certificates.get(hello.node, ("", 0))
+        fresh = time.monotonic() - since < _CERTIFICATE_SECONDS
+        if not (known and fresh and fingerprint(known) == hello.fingerprint):
+            known = (await self._peers.find(hello.node)).certificate
+            self._certificates[hello.node] = known, time.monotonic()
+        return known
+
     async def _answer(self, link: Link, hello: Hello) -> None:
         if hello.format != FORMAT:
             raise Unavailable(
                 f"Its agent copies in format {FORMAT}, not {hello.format}. Upgrade both."
             )
-        kinds: tuple[type[Request | PassRequest], ...] = Request, PassRequest
-        request = await self._blocking(lambda: link.expect(*kinds))
+        request: _Opening = await self._blocking(lambda: link.expect(*get_args(_Opening)))
+        if isinstance(request, Question | StandbyPass):
+            await self._answer_standby(link, hello, request)
+            return
         if isinstance(request, PassRequest):
             await self._answer_move(link, hello, request)
             return
@@ -181,6 +215,20 @@ class CopyServer:
         with self._stream(request.handle, limited=not request.last) as progress:
             send = functools.partial(self._send_pass, link, progress)
             last = await self._moving.export(order, request, send, progress, self._threads)
+        await self._blocking(lambda: link.send(End(last)))
+
+    async def _answer_standby(
+        self, link: Link, hello: Hello, request: Question | StandbyPass
+    ) -> None:
+        link.connection.settimeout(_IDLE_TIMEOUT_SECONDS)
+        if not isinstance(request, StandbyPass):
+            answer = await self._standbys.answer(hello.node, request)
+            await self._blocking(lambda: link.send(answer))
+            return
+        # A refresh doesn't wait behind others' first copies.
+        with self._stream(request.order, limited=not request.copied.base) as progress:
+            send = functools.partial(self._send_pass, link, progress)
+            last = await self._standbys.export(hello.node, request, send, progress, self._threads)
         await self._blocking(lambda: link.send(End(last)))
 
     @contextlib.contextmanager

@@ -33,6 +33,10 @@ class Data(NamedTuple):
     offset: int
     content: memoryview  # valid only for the next few pieces
 
+    @property
+    def length(self) -> int:
+        return len(self.content)
+
     def added_to(self, checksum: int) -> int:
         return crc32(self.content, crc32(struct.pack("<Q", self.offset), checksum))
 

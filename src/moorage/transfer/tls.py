@@ -3,6 +3,7 @@
 Only a node can write its own NodeStorage, so the API vouches for what is published there.
 """
 
+import hashlib
 import os
 import re
 import socket
@@ -15,6 +16,10 @@ from moorage.util.errors import WrongState
 _IGNORE_DATES = 0x200000
 _MFD_CLOEXEC = 1
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*-----END CERTIFICATE-----\n", re.DOTALL)
+
+
+def fingerprint(certificate: str) -> str:
+    return hashlib.sha256(certificate.encode()).hexdigest()
 
 
 class TlsIdentity:

@@ -7,6 +7,8 @@ source:  Offer or Refusal; then, if data was asked for, its pieces and End
 
 For a move, the caller sends a PassRequest instead, and gets a PassOffer, the changes and End.
 Among the changes may be More, which it answers with Hashes.
+
+For a standby, the caller sends a Question and gets its answer, or a StandbyPass as for a move.
 """
 
 import math
@@ -45,6 +47,7 @@ class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
 class Hello(_Message, frozen=True):
     format: int
     node: str
+    fingerprint: str = ""  # of its certificate, which need not be looked up again for a while
 
 
 class Request(_Message, frozen=True):
@@ -95,6 +98,64 @@ class PassOffer(Offer, frozen=True):
     offset: _Offset = 0  # where the changes start
 
 
+class Held(_Message, frozen=True):
+    """One of a standby's copies."""
+
+    order: _Token
+    handle: _Token  # of its source
+    instant: _Token = ""  # that it holds whole
+    broken_off: _Token = ""  # the instant of a first copy that could go on
+
+
+class WantInstant(_Message, frozen=True):
+    """Asks for one instant of these volumes, which is their present state unless it says not."""
+
+    copies: list[Held]
+
+
+class Origin(_Message, frozen=True):
+    volume: Volume  # as it was at the instant
+    storage: _Token
+
+
+class InstantOffer(_Message, frozen=True):
+    instant: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+    age: _Offset  # the nanoseconds since it was the present state
+    origins: list[Origin]
+
+
+class StandbyPass(_Message, frozen=True):
+    order: _Token
+    handle: _Token
+    instant: _Token
+    copied: Copied
+    end: _Offset = 0  # for a scrub, which compares hashes from the offset up to here
+
+
+class Applied(_Message, frozen=True):
+    copies: list[Held]
+
+
+class IsWanted(_Message, frozen=True):
+    """Asks a source whether it still wants a copy, which last saw it at this generation."""
+
+    order: _Token
+    handle: _Token
+    generation: _Offset
+    storage: _Token  # given only if the copy is to go once its volume has
+
+
+class WasPromoted(_Message, frozen=True):
+    order: _Token
+
+
+class Answer(_Message, frozen=True):
+    yes: bool
+
+
+Question = WantInstant | Applied | IsWanted | WasPromoted
+
+
 class More(_Message, frozen=True):
     pass
 
@@ -108,9 +169,9 @@ class End(_Message, frozen=True):
     last: Mark
 
 
-Message = (Hello | Request | Offer | Refusal | End | Entry | Leave | Mark) | (
-    PassRequest | PassOffer | More | Hashes | Keep | Zeros
-)
+_ForMoves = PassRequest | PassOffer | More | Hashes | Keep | Zeros
+_ForStandbys = Question | Answer | InstantOffer | StandbyPass
+Message = Hello | Request | Offer | Refusal | End | Entry | Leave | Mark | _ForMoves | _ForStandbys
 
 _Expected = TypeVar("_Expected")
 

@@ -25,9 +25,14 @@ COPIED_BYTES = Counter("moorage_copy_bytes", "Data copied between nodes.", ["dir
 COPY_PROGRESS = Gauge(
     "moorage_copy_progress_ratio", "How far an incoming copy's present step has come.", ["volume"]
 )
+_STANDBY = ("claim_namespace", "claim", "end")
+STANDBY_AGE = Gauge("moorage_standby_age_seconds", "Since the copies were last equal.", _STANDBY)
+STANDBY_INTERVAL = Gauge("moorage_standby_interval_seconds", "Between refreshes.", _STANDBY)
+STANDBY_MENDED_BYTES = Counter("moorage_standby_mended_bytes", "What scrubs found to differ.")
 
 LEADER = Gauge("moorage_leader", "1 on the controller that leads.")
 CLAIMS_BLOCKED = Gauge("moorage_claims_blocked", "Claims that can't be placed as things are.")
+STANDBYS_UNPLACED = Gauge("moorage_standbys_unplaced", "Claims whose standby can't be placed.")
 _MOVE = ("move_namespace", "move")
 MOVE_PHASE = Gauge("moorage_move_phase", "1 for the phase of a move that runs.", [*_MOVE, "phase"])
 MOVE_PROGRESS = Gauge("moorage_move_progress_ratio", "How far its present pass has come.", _MOVE)

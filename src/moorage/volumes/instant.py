@@ -9,7 +9,7 @@ for that copy, whose instant becomes theirs.
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from moorage.host import files
 from moorage.host.freeze import Frozen
@@ -17,7 +17,7 @@ from moorage.pools import fsfreeze
 from moorage.pools.backend import Clone, Freeze
 from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
-from moorage.util.errors import WrongState
+from moorage.util.errors import Busy, WrongState
 
 
 class Instant:
@@ -72,6 +72,25 @@ class Instant:
             yield frozen
             if frozen and not frozen.has_held():
                 raise thawed(origin)
+
+
+class NotIdle(Busy):
+    """The error for a copy that was spoilt by a write."""
+
+
+class IdleInstant(Instant):
+    """Holds nothing, and so writes nothing. `unchanged` says that no volume has been written to."""
+
+    def __init__(self, unchanged: Callable[[], bool], _: Sequence[tuple[Pool, Volume]]) -> None:
+        super().__init__()
+        self._unchanged = unchanged
+
+    def take(self, pool: Pool, origin: Volume, clone: Clone) -> None:
+        assert clone.take_idle
+        if self._unchanged():
+            clone.take_idle()
+        if not self._unchanged():
+            raise NotIdle(f"Volume {origin.name}, or another that goes with it, was written to.")
 
 
 def thawed(origin: Volume) -> WrongState:

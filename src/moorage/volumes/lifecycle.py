@@ -61,7 +61,8 @@ class NewVolume:
                 self.clone, volume = clone, clone.volume
             elif not copy:
                 return
-            sizing.require_room(volume, pool.spec.name, status)
+            if (unpaid := volume.size - self.request.prepaid) > 0:
+                sizing.require_room(replace(volume, size=unpaid), pool.spec.name, status)
             self._record = pool.put(volume)
             if not self.clone:
                 with self._taking_space():

@@ -10,7 +10,7 @@ from moorage.host import block, freeze, loop, mounts
 from moorage.host.filesystems import Filesystem
 from moorage.host.mount_options import READ_ONLY, MountOptions
 from moorage.host.mount_table import Mount, MountTable
-from moorage.pools import move_rules
+from moorage.pools import move_rules, standby_rules
 from moorage.pools.pool import Pool
 from moorage.pools.record import Volume
 from moorage.util.errors import Conflict, Invalid, NotFound, WrongState
@@ -76,6 +76,7 @@ class Mounter:
         self._require_no_mounts("staged again")
         if self._volume.move_phase == "committed":  # from now on the move can't go back
             self._volume = self._pool.save(move_rules.in_phase(self._volume, "used"))
+        self._pool.stages[self._volume.name] += 1
         with self._undone_on_failure(target if self._block else None):
             make_mount_point(target, file=self._block)
             source = self._pool.backend.attach(self._volume)
@@ -179,6 +180,7 @@ class Mounter:
 
     def _require_unfenced(self) -> None:
         move_rules.require_mountable(self._volume)
+        standby_rules.require_mountable(self._volume)
         if self._volume.rolling_back:
             raise WrongState(
                 f"Volume {self._volume.name} is being rolled back, and is mounted once that ends."

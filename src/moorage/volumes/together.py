@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from moorage.api.capacity import MAX_TOGETHER
 from moorage.pools import sizing
 from moorage.pools.executor import PoolExecutor, Queue
+from moorage.pools.pool import Pool
 from moorage.pools.progress import Progress
 from moorage.pools.record import Volume
 from moorage.pools.sizing import CreateRequest
@@ -27,6 +28,7 @@ from moorage.volumes.manager import VolumeManager
 
 # A request with a source, and the pool that is to hold the copy.
 Member = tuple[PoolExecutor, CreateRequest]
+MakeInstant = Callable[[Sequence[tuple[Pool, Volume]]], Instant]
 
 
 async def create_together(
@@ -43,7 +45,7 @@ async def create_together(
         if made := await _made_earlier(volumes, members):
             return made
         try:
-            return await _create(volumes, members, progress)
+            return await create_at_once(volumes, members, progress)
         except Exception as error:
             for target, request in members:
                 await volumes.remover.wait(target, request.name)
@@ -77,9 +79,13 @@ async def _made_earlier(volumes: VolumeManager, members: Sequence[Member]) -> li
     return []
 
 
-async def _create(
-    volumes: VolumeManager, members: Sequence[Member], progress: Progress
+async def create_at_once(
+    volumes: VolumeManager,
+    members: Sequence[Member],
+    progress: Progress,
+    instant: MakeInstant = Instant,
 ) -> list[Volume]:
+    """The copies, whose names must be new."""
     copies = [LocalCopy(volumes, NewVolume(to.pool, request), progress) for to, request in members]
     pools = [*(target for target, _ in members), *(copy.holder for copy in copies)]
 
@@ -104,11 +110,11 @@ async def _create(
             reading.enter_context(copy.reading())
         await step(lambda _: [copy.begin() for copy in copies], None)
         queue = Queue.CLONE if all(copy.new.clone for copy in copies) else Queue.COPY
-        return await step(functools.partial(_fill, copies), queue)
+        return await step(functools.partial(_fill, copies, instant), queue)
 
 
-def _fill(copies: Sequence[LocalCopy], release: Release) -> list[Volume]:
-    instant = Instant([(copy.holder.pool, copy.origin()) for copy in copies])
+def _fill(copies: Sequence[LocalCopy], kind: MakeInstant, release: Release) -> list[Volume]:
+    instant = kind([(copy.holder.pool, copy.origin()) for copy in copies])
     holding = set(copies)
 
     def release_one(copy: LocalCopy) -> None:

@@ -227,7 +227,7 @@ class LvmBackend(Backend):
                         self._discard(found.lv_name)
 
     @contextlib.contextmanager
-    def _suspended(self, volume: Volume) -> Iterator[None]:
+    def _suspended(self, volume: Volume, *, freeze: bool = True) -> Iterator[None]:
         """Hold all IO to the volume. lvm resumes it with its snapshot, and `open` after a crash."""
         name = lv_name(volume)
         if not self._lvm.device(name):  # inactive, and so it stays while its lock is held
@@ -235,7 +235,7 @@ class LvmBackend(Backend):
             return
         self._held.add(name)
         try:
-            self._lvm.suspend(name)
+            self._lvm.suspend(name, freeze=freeze)
             yield
         finally:
             self._held.discard(name)

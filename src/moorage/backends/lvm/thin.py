@@ -87,11 +87,19 @@ class ThinBackend(LvmBackend):
 
             So it makes the snapshot beforehand, and the kernel then takes it again under its ID.
             """
-            name = lv_name(volume)
             with self._snapshotting(source, contextlib.nullcontext()):
                 self._create(volume, "--snapshot", "--activate=n", self._lvm.path(lv_name(source)))
+            take_again(suspension)
+
+        def snapshot_idle() -> None:
+            """lvm freezes the origin of any snapshot that it makes, so it makes an empty volume."""
+            size, pool = f"--virtualsize={source.size}b", self._lvm.path(_THIN_POOL)
+            self._create(volume, size, "--activate=n", "--thin", pool)
+            take_again(self._suspended(source, freeze=False))
+
+        def take_again(suspension: Freeze) -> None:
             origin, snapshot = (
-                thin_metadata.device_id(self._lvm, one) for one in (lv_name(source), name)
+                thin_metadata.device_id(self._lvm, lv_name(one)) for one in (source, volume)
             )
             self._activate_thin_pool()
             with self._snapshotting(source, suspension):
@@ -102,7 +110,7 @@ class ThinBackend(LvmBackend):
             if volume.size > source.size:
                 self._extend(volume, volume.size)
 
-        return Clone(volume, snapshot, take_suspended=snapshot_suspended)
+        return Clone(volume, snapshot, take_suspended=snapshot_suspended, take_idle=snapshot_idle)
 
     def roll_back(self, volume: Volume, snapshot: Volume) -> bool:
         """lvm's merge would use the snapshot up, so the kernel takes the volume anew from it."""

@@ -8,6 +8,71 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class StandbyRequest(_message.Message):
+    __slots__ = ("action", "peer", "members", "seconds", "scrub_seconds", "force", "equal_since")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNSET: _ClassVar[StandbyRequest.Action]
+        MARK: _ClassVar[StandbyRequest.Action]
+        UNMARK: _ClassVar[StandbyRequest.Action]
+        CHECK: _ClassVar[StandbyRequest.Action]
+        REINSTATE: _ClassVar[StandbyRequest.Action]
+        REFRESH: _ClassVar[StandbyRequest.Action]
+        PROMOTE: _ClassVar[StandbyRequest.Action]
+        RETIRE: _ClassVar[StandbyRequest.Action]
+    UNSET: StandbyRequest.Action
+    MARK: StandbyRequest.Action
+    UNMARK: StandbyRequest.Action
+    CHECK: StandbyRequest.Action
+    REINSTATE: StandbyRequest.Action
+    REFRESH: StandbyRequest.Action
+    PROMOTE: StandbyRequest.Action
+    RETIRE: StandbyRequest.Action
+    class Member(_message.Message):
+        __slots__ = ("order", "source_id", "copy_id", "holder", "size_bytes")
+        ORDER_FIELD_NUMBER: _ClassVar[int]
+        SOURCE_ID_FIELD_NUMBER: _ClassVar[int]
+        COPY_ID_FIELD_NUMBER: _ClassVar[int]
+        HOLDER_FIELD_NUMBER: _ClassVar[int]
+        SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        order: str
+        source_id: str
+        copy_id: str
+        holder: str
+        size_bytes: int
+        def __init__(self, order: _Optional[str] = ..., source_id: _Optional[str] = ..., copy_id: _Optional[str] = ..., holder: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SCRUB_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    EQUAL_SINCE_FIELD_NUMBER: _ClassVar[int]
+    action: StandbyRequest.Action
+    peer: str
+    members: _containers.RepeatedCompositeFieldContainer[StandbyRequest.Member]
+    seconds: int
+    scrub_seconds: int
+    force: bool
+    equal_since: int
+    def __init__(self, action: _Optional[_Union[StandbyRequest.Action, str]] = ..., peer: _Optional[str] = ..., members: _Optional[_Iterable[_Union[StandbyRequest.Member, _Mapping]]] = ..., seconds: _Optional[int] = ..., scrub_seconds: _Optional[int] = ..., force: _Optional[bool] = ..., equal_since: _Optional[int] = ...) -> None: ...
+
+class StandbyResponse(_message.Message):
+    __slots__ = ("equal_at", "running", "message", "removed", "promoted", "answered")
+    EQUAL_AT_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    PROMOTED_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    equal_at: int
+    running: bool
+    message: str
+    removed: bool
+    promoted: _containers.RepeatedCompositeFieldContainer[MoveResponse.Copy]
+    answered: bool
+    def __init__(self, equal_at: _Optional[int] = ..., running: _Optional[bool] = ..., message: _Optional[str] = ..., removed: _Optional[bool] = ..., promoted: _Optional[_Iterable[_Union[MoveResponse.Copy, _Mapping]]] = ..., answered: _Optional[bool] = ...) -> None: ...
+
 class MoveRequest(_message.Message):
     __slots__ = ("id", "action", "namespace", "name", "peer", "members")
     class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -181,7 +246,7 @@ class Report(_message.Message):
     def __init__(self, pools: _Optional[_Iterable[_Union[Pool, _Mapping]]] = ..., complaint: _Optional[str] = ...) -> None: ...
 
 class Pool(_message.Message):
-    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names", "copies_while_frozen", "snapshot_space_bytes", "snapshot_space_used_bytes", "tracks_changes", "disks")
+    __slots__ = ("name", "type", "healthy", "message", "total_bytes", "free_bytes", "max_volume_bytes", "unit_bytes", "block_devices", "free_devices", "volumes", "snapshots", "forget_token", "former_names", "copies_while_frozen", "snapshot_space_bytes", "snapshot_space_used_bytes", "tracks_changes", "disks", "standbys")
     class Devices(_message.Message):
         __slots__ = ("sizes",)
         SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -213,6 +278,7 @@ class Pool(_message.Message):
     SNAPSHOT_SPACE_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
     TRACKS_CHANGES_FIELD_NUMBER: _ClassVar[int]
     DISKS_FIELD_NUMBER: _ClassVar[int]
+    STANDBYS_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: str
     healthy: bool
@@ -232,10 +298,24 @@ class Pool(_message.Message):
     snapshot_space_used_bytes: int
     tracks_changes: bool
     disks: _containers.RepeatedCompositeFieldContainer[Pool.Disk]
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., copies_while_frozen: _Optional[bool] = ..., snapshot_space_bytes: _Optional[int] = ..., snapshot_space_used_bytes: _Optional[int] = ..., tracks_changes: _Optional[bool] = ..., disks: _Optional[_Iterable[_Union[Pool.Disk, _Mapping]]] = ...) -> None: ...
+    standbys: _containers.RepeatedCompositeFieldContainer[Volume]
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., healthy: _Optional[bool] = ..., message: _Optional[str] = ..., total_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ..., max_volume_bytes: _Optional[int] = ..., unit_bytes: _Optional[int] = ..., block_devices: _Optional[bool] = ..., free_devices: _Optional[_Union[Pool.Devices, _Mapping]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., snapshots: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., forget_token: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., copies_while_frozen: _Optional[bool] = ..., snapshot_space_bytes: _Optional[int] = ..., snapshot_space_used_bytes: _Optional[int] = ..., tracks_changes: _Optional[bool] = ..., disks: _Optional[_Iterable[_Union[Pool.Disk, _Mapping]]] = ..., standbys: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ...) -> None: ...
 
 class Volume(_message.Message):
-    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem", "held_bytes", "generation", "fenced_by", "move_id", "move_phase", "move_peer")
+    __slots__ = ("id", "name", "size_bytes", "claim_namespace", "claim_name", "ready", "delivered", "source_id", "deleting", "filesystem", "created", "released", "storage_id", "without_data", "problem", "held_bytes", "generation", "fenced_by", "move_id", "move_phase", "move_peer", "standby", "failovers")
+    class Standby(_message.Message):
+        __slots__ = ("order", "role", "peer", "holder", "unchecked")
+        ORDER_FIELD_NUMBER: _ClassVar[int]
+        ROLE_FIELD_NUMBER: _ClassVar[int]
+        PEER_FIELD_NUMBER: _ClassVar[int]
+        HOLDER_FIELD_NUMBER: _ClassVar[int]
+        UNCHECKED_FIELD_NUMBER: _ClassVar[int]
+        order: str
+        role: str
+        peer: str
+        holder: str
+        unchecked: bool
+        def __init__(self, order: _Optional[str] = ..., role: _Optional[str] = ..., peer: _Optional[str] = ..., holder: _Optional[str] = ..., unchecked: _Optional[bool] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -257,6 +337,8 @@ class Volume(_message.Message):
     MOVE_ID_FIELD_NUMBER: _ClassVar[int]
     MOVE_PHASE_FIELD_NUMBER: _ClassVar[int]
     MOVE_PEER_FIELD_NUMBER: _ClassVar[int]
+    STANDBY_FIELD_NUMBER: _ClassVar[int]
+    FAILOVERS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     size_bytes: int
@@ -278,4 +360,6 @@ class Volume(_message.Message):
     move_id: str
     move_phase: str
     move_peer: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ..., released: _Optional[bool] = ..., storage_id: _Optional[str] = ..., without_data: _Optional[bool] = ..., problem: _Optional[str] = ..., held_bytes: _Optional[int] = ..., generation: _Optional[int] = ..., fenced_by: _Optional[str] = ..., move_id: _Optional[str] = ..., move_phase: _Optional[str] = ..., move_peer: _Optional[str] = ...) -> None: ...
+    standby: Volume.Standby
+    failovers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., claim_namespace: _Optional[str] = ..., claim_name: _Optional[str] = ..., ready: _Optional[bool] = ..., delivered: _Optional[bool] = ..., source_id: _Optional[str] = ..., deleting: _Optional[bool] = ..., filesystem: _Optional[str] = ..., created: _Optional[int] = ..., released: _Optional[bool] = ..., storage_id: _Optional[str] = ..., without_data: _Optional[bool] = ..., problem: _Optional[str] = ..., held_bytes: _Optional[int] = ..., generation: _Optional[int] = ..., fenced_by: _Optional[str] = ..., move_id: _Optional[str] = ..., move_phase: _Optional[str] = ..., move_peer: _Optional[str] = ..., standby: _Optional[_Union[Volume.Standby, _Mapping]] = ..., failovers: _Optional[_Iterable[str]] = ...) -> None: ...

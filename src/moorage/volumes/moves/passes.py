@@ -16,7 +16,7 @@ from moorage.api.parameters import SectorSize
 from moorage.csi.peers import TEMPORARY_PREFIX
 from moorage.host.block import Device
 from moorage.host.extents import Range
-from moorage.pools import move_rules, sizing
+from moorage.pools import move_rules, sizing, standby_rules
 from moorage.pools.move_rules import FINAL, LIVE, in_phase, phase
 from moorage.pools.pool import Pool
 from moorage.pools.progress import Progress
@@ -49,12 +49,7 @@ class PassSender:
         def offer(held: Held) -> PassOffer:
             pool, volume = _only(held, order)
             contents = contents_of(pool, volume)
-            if not volume.filesystem and not volume.sector_size:
-                # What its tenant has put on a raw volume may depend on the size of its sectors.
-                device = Device.at(contents.path)
-                sector: SectorSize = 512 if device and device.sector == 512 else 4096
-                volume = replace(volume, sector_size=sector)
-            return PassOffer(volume, contents.tree, contents.size)
+            return PassOffer(as_offered(pool, volume), contents.tree, contents.size)
 
         return await locked(self._volumes, [self._source(order, handle)], offer)
 
@@ -133,6 +128,15 @@ class PassSender:
                 await delete(self._volumes, snapshot.id, snapshot=True)
 
 
+def as_offered(pool: Pool, volume: Volume) -> Volume:
+    """Its record with a sector size if it is raw, as its tenant's data may depend on that."""
+    if volume.filesystem or volume.sector_size:
+        return volume
+    device = Device.at(pool.backend.contents(volume))
+    sector: SectorSize = 512 if device and device.sector == 512 else 4096
+    return replace(volume, sector_size=sector)
+
+
 def _only(held: Held, order: str) -> tuple[Pool, Volume]:
     for pool, volume in held:
         if move_rules.is_source(volume, order) and phase(volume) != "cancelled":
@@ -177,13 +181,14 @@ def _method(
 
 
 def _snapshot(pool: Pool, volume: Volume, name: str) -> Volume | None:
-    """The order's own snapshot of the volume, if the name is of one."""
+    """The order's own snapshot of the volume, or its standby's, if the name is of one."""
     assert volume.move
-    wanted = name, "ready", volume.id, Owner(move_rules.OWNER, volume.move.order)
-    found = (
-        one for one in pool.volumes() if (one.name, one.state, one.source, one.owner) == wanted
-    )
-    return next(found, None)
+    own = Owner(move_rules.OWNER, volume.move.order)
+    for one in pool.volumes():
+        named = (one.name, one.state, one.source) == (name, "ready", volume.id)
+        if named and (one.owner == own or standby_rules.is_temporary(one)):
+            return one
+    return None
 
 
 def _take_snapshot(pool: Pool, volume: Volume) -> Volume | None:

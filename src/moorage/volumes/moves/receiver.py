@@ -6,9 +6,10 @@ import time
 
 from msgspec.structs import replace
 
-from moorage.pools import move_rules
+from moorage.pools import move_rules, standby_rules
 from moorage.pools.executor import PoolExecutor, Queue
 from moorage.pools.move_rules import FINAL, LIVE, UNKNOWN
+from moorage.pools.pool import Pool
 from moorage.pools.progress import Progress
 from moorage.pools.record import Mark, Move, Owner, Resume, Volume
 from moorage.pools.sizing import CreateRequest
@@ -20,10 +21,12 @@ from moorage.transfer.wire import Copied, PassOffer, PassRequest
 from moorage.util.errors import Busy, Conflict, Invalid, NoRoom, is_full
 from moorage.volumes.clone import require_alike
 from moorage.volumes.create import Creation
+from moorage.volumes.instant import Instant
 from moorage.volumes.lifecycle import NewVolume
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.moves.order import Member, Order
 from moorage.volumes.moves.pace import Pace, seconds_left
+from moorage.volumes.standbys import undo
 
 _MAX_RESTARTS = 3  # from nothing, after an error on this node's own disk
 
@@ -99,12 +102,18 @@ class Receiver:
             executor.pool.backend.check_snapshot()
         request = CreateRequest(
             name,
+            size=origin.size,
             filesystem=origin.filesystem,
             snapshot=member.snapshot,
             owner=Owner(move_rules.OWNER, self._order.id),
             handle=member.target,
         )
         creation = self._creation(executor, request, None)
+        if standby := _standby_of(executor.pool, origin):
+            seed = functools.partial(self._begin_from, creation.new, standby.name)
+            await creation.step(seed, Queue.CLONE, (executor, standby.name))
+        if creation.new.begun:
+            return creation
         await creation.step(lambda _: creation.new.begin(origin))
         await creation.step(lambda _: self._zero(creation.new), Queue.COPY)
         return creation
@@ -126,7 +135,20 @@ class Receiver:
     def _zero(self, new: NewVolume) -> None:
         if zeroing := new.pool.backend.prepare_zeroing(new.record):
             zeroing(0, lambda _: self.progress(0))
-        move = Move(self._order.id, "receiving", self._order.peer, len(self._order.members))
+        self._join(new, "")
+
+    def _begin_from(self, new: NewVolume, standby: str, _: object) -> None:
+        """Begin as a clone of the volume's standby, which stays whole in case the move fails."""
+        copy = new.pool.record(standby)
+        if copy and undo.is_copy(copy) and (state := undo.whole_state(new.pool, copy)):
+            new.begin(state, new.pool.backend.prepare_clone, copy=False)
+            if new.clone:
+                new.take_clone(state, Instant())
+                end = standby_rules.end(state)
+                self._join(new, standby_rules.snapshot_name(end.instant, end.order))
+
+    def _join(self, new: NewVolume, base: str) -> None:
+        move = Move(self._order.id, "receiving", self._order.peer, len(self._order.members), base)
         new.checkpoint(Resume(), replace(new.record, move=move))
 
     def _copy(
@@ -157,6 +179,12 @@ class Receiver:
             new.checkpoint(Resume(), received)
         if offer.method != "none":
             self.pass_seconds[member] = time.monotonic() - started
+
+
+def _standby_of(pool: Pool, origin: Volume) -> Volume | None:
+    orders = standby_rules.places(origin) if origin.standby else {}
+    copies = filter(undo.is_copy, pool.volumes())
+    return next((one for one in copies if standby_rules.end(one).order in orders), None)
 
 
 def _base(volume: Volume) -> str:
