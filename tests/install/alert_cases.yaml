@@ -129,3 +129,36 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, move_namespace: db, move: stuck}
             exp_annotations: {summary: "The move db/stuck has not ended. See `kubectl get volumemove -o wide`."}
+  - interval: 1m
+    input_series:
+      # Its standby's node is dead, so only its source reports it.
+      - series: 'moorage_standby_age_seconds{claim_namespace="db",claim="behind",end="source"}'
+        values: 0+60x30
+      - series: 'moorage_standby_interval_seconds{claim_namespace="db",claim="behind",end="source"}'
+        values: 30x30
+      - series: 'moorage_standby_age_seconds{claim_namespace="db",claim="hourly",end="copy"}'
+        values: 0+60x30
+      - series: 'moorage_standby_interval_seconds{claim_namespace="db",claim="hourly",end="copy"}'
+        values: 3600x30
+      - series: moorage_standbys_unplaced
+        values: 1x30
+      - series: 'moorage_standby_mended_bytes_total{instance="a"}'
+        values: 0x9 65536x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: MoorageStandbyBehind, exp_alerts: []}
+      - eval_time: 10m
+        alertname: MoorageStandbyBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, claim_namespace: db, claim: behind}
+            exp_annotations: {summary: "The standby of db/behind is 10m 0s old. Run `moorage explain`."}
+      - eval_time: 20m
+        alertname: MoorageStandbyUnplaced
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "No node can hold the standby of some claims. `moorage volumes -A` shows which."}
+      - {eval_time: 5m, alertname: MoorageStandbyMended, exp_alerts: []}
+      - eval_time: 12m
+        alertname: MoorageStandbyMended
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "A standby at a differed from its source. Its agent's log says which. Check both disks."}

@@ -76,3 +76,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The move {{ $labels.move_namespace }}/{{ $labels.move }} has not ended. See `kubectl get volumemove -o wide`."
+      - alert: MoorageStandbyBehind
+        # Either end reports it, so it fires whichever of the two nodes is down.
+        expr: min by (claim_namespace, claim) (moorage_standby_age_seconds) > 5 * max by (claim_namespace, claim) (moorage_standby_interval_seconds)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby of {{ $labels.claim_namespace }}/{{ $labels.claim }} is {{ $value | humanizeDuration }} old. Run `moorage explain`."
+      - alert: MoorageStandbyUnplaced
+        expr: max(moorage_standbys_unplaced) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No node can hold the standby of some claims. `moorage volumes -A` shows which.
+      - alert: MoorageStandbyMended
+        expr: increase(moorage_standby_mended_bytes_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A standby at {{ $labels.instance }} differed from its source. Its agent's log says which. Check both disks."

@@ -107,3 +107,19 @@ panels:
     targets:
       - expr: sum by (name) (rate(workqueue_retries_total{job=~"moorage-.*"}[5m]))
         legendFormat: "{{name}}"
+  - title: Age of standbys
+    type: timeseries
+    gridPos: {x: 0, "y": 36, w: 12, h: 8}
+    datasource: *source
+    fieldConfig: {defaults: {unit: s}}
+    targets:
+      - expr: min by (claim_namespace, claim) (moorage_standby_age_seconds)
+        legendFormat: "{{claim_namespace}}/{{claim}}"
+  - title: Progress of moves
+    type: timeseries
+    gridPos: {x: 12, "y": 36, w: 12, h: 8}
+    datasource: *source
+    fieldConfig: {defaults: {unit: percentunit}}
+    targets:
+      - expr: moorage_move_progress_ratio
+        legendFormat: "{{move_namespace}}/{{move}}"

@@ -134,6 +134,29 @@ spec:
                             order: {type: string}
                             phase: {type: string}
                             peer: {description: The node at the other end., type: string}
+                      standbys:
+                        description: The volumes that have a standby, and the standbys that the pool holds.
+                        type: array
+                        items:
+                          type: object
+                          required: [name, order, role, peer]
+                          properties:
+                            name: {type: string}
+                            order: {type: string}
+                            role: {description: "source, copy, or superseded by a failover.", type: string}
+                            peer: {description: The node at the other end., type: string}
+                            current: {description: It is less than two intervals old., type: boolean}
+                            equalAt:
+                              description: If it is not current, when the copies were last known to be equal.
+                              type: string
+                              format: date-time
+                            unchecked: {description: It may have been written to since the failover., type: boolean}
+                            whole: {description: The copy could be promoted., type: boolean}
+                            sourceId: {type: string}
+                            stored:
+                              description: The copy, with the fields of an orphan.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                       disks:
                         description: The devices of an lvm or a disk pool, and what has data on each.
                         type: array
@@ -143,7 +166,7 @@ spec:
                           properties:
                             paths: {type: array, items: {type: string}}
                             holds:
-                              description: Places in the list of volumes, followed by that of snapshots.
+                              description: Places in the list of volumes, followed by the snapshots and the standbys' copies.
                               type: array
                               items: {type: integer}
                             holdsAll: {type: boolean}
@@ -189,3 +212,7 @@ spec:
                             claimName: {type: string}
                             released: {description: Its PV had left that claim., type: boolean}
                             storageId: {type: string}
+                            failovers:
+                              description: The orders of the standbys that became this volume.
+                              type: array
+                              items: {type: string}

@@ -30,6 +30,13 @@
           field == 'capacity' || dyn(object.spec)[?field] == dyn(oldObject.spec)[?field]))
       message: Of a PV's spec, a Moorage agent may change only the capacity.
       reason: Forbidden
+    # Another node would set room aside for it.
+    - expression: >-
+        request.operation == 'DELETE' || ['moorage.dev/standby-order', 'moorage.dev/failovers'].all(key,
+          object.metadata.?annotations[?key] ==
+          (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
+      message: A Moorage agent may not order a standby.
+      reason: Forbidden
 ---
 {{- $controller := printf "system:serviceaccount:%s:moorage-controller" .Release.Namespace }}
 {{- $agent := printf "system:serviceaccount:%s:moorage-node" .Release.Namespace }}

@@ -36,6 +36,8 @@ spec:
                   message: A VolumeMove can't be changed. Delete it, and make another.
                 - rule: has(self.claims) != has(self.snapshots)
                   message: Give either claims or snapshots.
+                - rule: "!has(self.failover) || !(has(self.snapshots) || has(self.node) || has(self.pool) || has(self.drainOf))"
+                  message: A failover takes only claims, and goes to where their standby is.
               properties:
                 claims:
                   description: Claims of this namespace, on one node. Their pods' other claims go too.
@@ -57,6 +59,12 @@ spec:
                   description: The pool to go to. Without a node, that of the same node if it has one.
                   type: string
                   maxLength: 63
+                failover:
+                  description: >-
+                    Promote the claims' standby, and lose what it lacks. Unless this is forced,
+                    their node must be off or their disk dead. With auto, the standby must be recent too.
+                  type: string
+                  enum: [manual, auto, forced]
                 drainOf:
                   description: The node whose drain began the move. Uncordoning it cancels the move.
                   type: string
@@ -69,7 +77,7 @@ spec:
                 phase:
                   description: >-
                     Pending, Copying, Stopping, HandingOver, Starting, Finishing and Done;
-                    or Cancelling, Restoring and Failed.
+                    or Cancelling, Restoring and Failed. A failover has Promoting before HandingOver.
                   type: string
                 message: {description: "What it is doing or waiting for, or how it ended.", type: string}
                 progress: {description: How far the present pass has come., type: string}

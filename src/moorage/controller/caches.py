@@ -1,6 +1,6 @@
 """The controller's caches: the one watch of the whole cluster."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from moorage.api import names
 from moorage.controller.placement.static_binding import availability_keys
@@ -8,12 +8,18 @@ from moorage.kube.client import Kube, Selector
 from moorage.kube.core import Node, Pod
 from moorage.kube.informer import Informer
 from moorage.kube.moves import VolumeMove
-from moorage.kube.node_storage import NodeStorage, PoolReport
+from moorage.kube.node_storage import NodeStorage, Orphan, PoolReport, StandbyEnd
 from moorage.kube.objects import Key
 from moorage.kube.snapshots import Content, Snapshot
 from moorage.kube.storage import Claim, PersistentVolume, StorageClass
 
 PENDING_PODS = "status.phase=Pending"
+
+
+class StoredStandby(NamedTuple):
+    node: str
+    pool: PoolReport
+    end: StandbyEnd
 
 
 class SnapshotCaches:
@@ -59,6 +65,12 @@ class Caches(SnapshotCaches):
         self.reports_by_snapshot = self.reports.index(
             lambda report: [name for pool in report.status.pools for name in pool.snapshots]
         )
+        self._reports_by_standby = self.reports.index(
+            lambda report: [key for _, end in _copies(report) for key in (end.order, end.source_id)]
+        )
+        self._reports_by_failover = self.reports.index(
+            lambda report: [one.failovers[-1] for _, one in _promoted(report)]
+        )
         self._reserved = self.volumes.index(_reserved_for)
         self.available = self.volumes.index(availability_keys)
         self.primes = self.claims.index(lambda claim: filter(None, [claim.prime_for]))
@@ -81,9 +93,47 @@ class Caches(SnapshotCaches):
                     return node.name, pool
         return None
 
+    def standbys_of(self, key: str) -> list[StoredStandby]:
+        """The copies that nodes report with this order, or of the volume with this handle."""
+        return [
+            StoredStandby(report.name, pool, end)
+            for report in (self._reports_by_standby[key] if key else ())
+            if self.nodes.named(report.name)
+            for pool, end in _copies(report)
+            if key in (end.order, end.source_id)
+        ]
+
+    def promoted(self, order: str) -> StoredStandby | None:
+        """The volume that this standby has become, if no PV names it."""
+        for report in self._reports_by_failover[order]:
+            for pool, one in _promoted(report):
+                if one.failovers[-1] == order and self.nodes.named(report.name):
+                    name = names.name_in(one.id)
+                    end = StandbyEnd(
+                        name=name, order=order, role="", peer="", current=True, stored=one
+                    )
+                    return StoredStandby(report.name, pool, end)
+        return None
+
+    def node_of(self, volume: PersistentVolume) -> Node | None:
+        return next(iter(self.nodes_by_label[volume.labels.get(names.NODE_LABEL)]), None)
+
+    def policies_of(self, claim: Claim) -> list[dict[str, str]]:
+        """The annotations that set its policies, those that win first."""
+        storage_class = self.classes.named(claim.class_name)
+        return [claim.annotations, *([storage_class.annotations] if storage_class else [])]
+
     def reserved_for(self, claim: Claim) -> list[PersistentVolume]:
         """The PVs, of any driver, that name the claim."""
         return [*self._reserved[claim.uid], *self._reserved[claim.key]]
+
+
+def _copies(report: NodeStorage) -> list[tuple[PoolReport, StandbyEnd]]:
+    return [(pool, end) for pool in report.status.pools for end in pool.copies]
+
+
+def _promoted(report: NodeStorage) -> list[tuple[PoolReport, Orphan]]:
+    return [(pool, one) for pool in report.status.pools for one in pool.orphans if one.failovers]
 
 
 def _reserved_for(volume: PersistentVolume) -> list[Key | str]:

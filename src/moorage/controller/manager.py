@@ -19,6 +19,8 @@ from moorage.controller.snapshots.content_routing import MoorageContentRouter
 from moorage.controller.snapshots.given_up import GivenUpReporter
 from moorage.controller.snapshots.group_binder import GroupBinder
 from moorage.controller.snapshots.group_routing import GroupRouter
+from moorage.controller.standbys.automatic import AutomaticFailover
+from moorage.controller.standbys.reconciler import StandbyReconciler
 from moorage.kube.client import Kube
 from moorage.kube.events import Recorder
 from moorage.kube.group_snapshots import GroupKinds, while_served
@@ -70,6 +72,8 @@ class Controller:
                 node_gc.NodeCollector(kube, caches, capacities).queue,
                 MoveReconciler(kube, events, planner).queue,
                 DrainMover(kube, events, caches).queue,
+                StandbyReconciler(kube, events, planner).queue,
+                AutomaticFailover(kube, events, caches).queue,
                 Holds(kube, caches, held).queue,
             ]
             if self._bind_snapshots:
@@ -91,6 +95,7 @@ class Controller:
             announcements.clear_metrics()
             self.ready = False
             metrics.CLAIMS_BLOCKED.set_function(lambda: 0)
+            metrics.STANDBYS_UNPLACED.set_function(lambda: 0)
 
 
 def _is_provisioning(clone: Claim) -> bool:

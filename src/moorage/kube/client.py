@@ -269,10 +269,11 @@ class Kube:
             return target
         return await self.patch(target, {"metadata": {"finalizers": wanted}})
 
-    async def delete(self, target: Object) -> None:
+    async def delete(self, target: Object, *, at_once: bool = False) -> None:
         """Delete this object, and never a successor of the same name."""
         path = _path(type(target), *target.key)
-        options = _encode({"preconditions": {"uid": target.uid}})
+        grace = {"gracePeriodSeconds": 0} if at_once else {}
+        options = _encode({"preconditions": {"uid": target.uid}, **grace})
         try:
             await self._request(Request("DELETE", path, content=options))
         except ApiError as error:

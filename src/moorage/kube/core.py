@@ -3,6 +3,8 @@
 from moorage.kube.objects import Api, Condition, Key, Object, Part
 from moorage.kube.selectors import NodeSelector
 
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+
 _LEAVING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 
 
@@ -19,6 +21,7 @@ class NodeSpec(Part, frozen=True):
 
 class NodeStatus(Part, frozen=True):
     allocatable: dict[str, str] = {}
+    conditions: tuple[Condition, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -30,6 +33,17 @@ class Node(Object, frozen=True):
     def is_draining(self) -> bool:
         """Whether it is cordoned, or tainted by an autoscaler that is about to evict its pods."""
         return self.spec.unschedulable or any(one.key in _LEAVING for one in self.spec.taints)
+
+    @property
+    def not_ready(self) -> Condition | None:
+        """Its Ready condition, if that is False or Unknown."""
+        ready = (one for one in self.status.conditions if one.type == "Ready")
+        return next((one for one in ready if one.status != "True"), None)
+
+    @property
+    def is_off(self) -> bool:
+        """Whether someone has said that it is shut down, and its kubelet is silent too."""
+        return bool(self.not_ready) and any(one.key == OUT_OF_SERVICE for one in self.spec.taints)
 
 
 class Toleration(Part, frozen=True):

@@ -12,6 +12,7 @@ Phase = Literal[
     "Pending",  # it waits for its turn or, in a drain, for a node that fits
     "Copying",  # the pods run
     "Stopping",  # the source is fenced, the pods are evicted, and the last changes go
+    "Promoting",  # in a failover, in place of those two
     "HandingOver",  # the PVs are replaced
     "Starting",  # it waits for the first stage on the target, and can still go back
     "Finishing",  # the target is told to keep its copies, as no pod has staged them
@@ -29,6 +30,7 @@ class MoveSpec(Part, frozen=True):
     node: str = ""
     pool: str = ""
     drain_of: str = ""  # the node whose drain began it
+    failover: Literal["", "manual", "auto", "forced"] = ""
 
 
 class Member(Part, frozen=True, kw_only=True):
@@ -43,6 +45,8 @@ class Member(Part, frozen=True, kw_only=True):
     size_bytes: int
     directory: bool = False
     by_hashes: bool = False  # its pool is expected to have no snapshots for the move
+    standby: str = ""  # in a failover, the order of the standby that is promoted
+    equal_since: int = 0  # in an automatic one, the oldest that it may be, in seconds since 1970
     saved_volume: str = ""  # the PV as JSON, from which it is made again
 
 

@@ -17,6 +17,7 @@ class Orphan(Part, frozen=True):
     claim_name: str = ""
     released: bool = False  # its PV had left that claim
     storage_id: str = ""
+    failovers: tuple[str, ...] = ()  # the orders of the standbys that became this volume
 
 
 class Finding(Part, frozen=True):
@@ -45,9 +46,26 @@ class Moving(Part, frozen=True):
     peer: str = ""
 
 
+class StandbyEnd(Part, frozen=True, kw_only=True):
+    """A volume that has a standby, or a standby's copy."""
+
+    name: str
+    order: str
+    role: str  # as in its record
+    peer: str
+    # It keeps to its interval. The time is left out then, or each refresh would be a write.
+    current: bool = False
+    equal_at: str = ""  # when the copies were last known to be equal, if that is known
+    unchecked: bool = False  # a superseded volume may have been written to since the failover
+    # The rest is a copy's.
+    whole: bool = False
+    source_id: str = ""
+    stored: Orphan | None = None
+
+
 class DiskReport(Part, frozen=True):
     paths: tuple[str, ...]
-    holds: tuple[int, ...] = ()  # places in the pool's `volumes`, followed by its `snapshots`
+    holds: tuple[int, ...] = ()  # places in the pool's `volumes`, then its `snapshots` and `copies`
     holds_all: bool = False
 
 
@@ -75,14 +93,23 @@ class PoolReport(Part, frozen=True):
     generations: tuple[int, ...] = ()  # of each of `volumes`, unless all are zero
     tracks_changes: bool = False
     moving: tuple[Moving, ...] = ()
+    standbys: tuple[StandbyEnd, ...] = ()
     disks: tuple[DiskReport, ...] = ()
     omitted: Omitted | None = None
 
     def moving_of(self, name: str) -> Moving | None:
         return next((one for one in self.moving if one.name == name), None)
 
+    def standby_of(self, name: str) -> StandbyEnd | None:
+        return next((one for one in self.standbys if one.name == name), None)
+
+    @property
+    def copies(self) -> list[StandbyEnd]:
+        """The standbys that it holds, which are not among its volumes."""
+        return [one for one in self.standbys if one.role == "copy"]
+
     def names_on(self, disk: DiskReport) -> list[str]:
-        listed = [*self.volumes, *self.snapshots]
+        listed = [*self.volumes, *self.snapshots, *(one.name for one in self.copies)]
         return listed if disk.holds_all else [listed[at] for at in disk.holds if at < len(listed)]
 
     def generation_of(self, volume: str) -> int:
@@ -97,7 +124,7 @@ class PoolReport(Part, frozen=True):
         return PoolCapacity(
             free=self.free_bytes,
             unit=self.unit_bytes,
-            slots=MAX_VOLUMES_PER_POOL - len(self.volumes) - len(self.snapshots),
+            slots=MAX_VOLUMES_PER_POOL - len(self.volumes) - len(self.snapshots) - len(self.copies),
             block_devices=not self.filesystem_only,
             devices=self.free_devices,
         )

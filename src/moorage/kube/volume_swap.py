@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
-from moorage.api import names
+import msgspec
+
+from moorage.api import names, standbys
 from moorage.api.moves import UNFENCE
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.objects import Body
 from moorage.kube.selectors import node_affinity
+from moorage.kube.standbys import failovers_of, order_of
 from moorage.kube.storage import PersistentVolume
 from moorage.util.quantity import exact_size
 
@@ -18,15 +21,18 @@ class Place(NamedTuple):
     handle: str = ""
     size: int = 0
     storage_id: str = ""
+    failovers: tuple[str, ...] = ()  # the orders of standbys that it has become since that PV
 
 
 def essentials(whole: Body) -> Body:
     """The part of a PV that its successor keeps."""
-    metadata = {key: whole["metadata"].get(key) for key in ("name", "labels", "annotations")}
+    kept = ("name", "labels", "annotations")
+    metadata = {key: value for key, value in whole["metadata"].items() if key in kept}
     return {"metadata": metadata, "spec": whole["spec"]}
 
 
 def successor(old: Body, place: Place) -> Body:
+    old = _failed_over(old, place.failovers) if place.failovers else old
     metadata, spec, label = old["metadata"], dict(old["spec"]), names.node_label(place.node)
     source = spec["csi"] = dict(spec["csi"])
     spec["nodeAffinity"] = node_affinity([{names.NODE_LABEL: label}])
@@ -48,6 +54,17 @@ def successor(old: Body, place: Place) -> Body:
         },
         "spec": spec,
     }
+
+
+def _failed_over(old: Body, promoted: tuple[str, ...]) -> Body:
+    """The PV without its standby's order, and with the word that tells the old copy of its end."""
+    was = msgspec.convert(old, PersistentVolume)
+    order = order_of(was)
+    ended = dict.fromkeys([*failovers_of(was), *([order.id] if order else []), *promoted])
+    annotations = {key: text for key, text in was.annotations.items() if key != standbys.ORDER}
+    annotations[standbys.FAILOVERS] = ",".join(list(ended)[-standbys.MAX_FAILOVERS :])
+    labels = {key: text for key, text in was.labels.items() if key != standbys.NODE_LABEL}
+    return {**old, "metadata": {**old["metadata"], "labels": labels, "annotations": annotations}}
 
 
 async def remove(kube: Kube, volume: PersistentVolume) -> None:

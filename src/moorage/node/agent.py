@@ -1,6 +1,6 @@
 """A Moorage node's reconcilers. They watch what carries its label, its pods, and the classes."""
 
-from moorage.api import names
+from moorage.api import names, standbys
 from moorage.csi.capabilities import Driver
 from moorage.csi.client import DriverClient
 from moorage.kube.client import Kube, Selector
@@ -29,6 +29,9 @@ from moorage.node.resizer import Resizer
 from moorage.node.rollbacks import Rollbacks
 from moorage.node.snapshot_gc import SnapshotCollector
 from moorage.node.snapshotter import Snapshotter
+from moorage.node.standbys.ages import Ages
+from moorage.node.standbys.copies import StandbyCopies
+from moorage.node.standbys.sources import StandbySources
 from moorage.node.thawer import Thawer
 from moorage.node.volume_gc import VolumeCollector
 from moorage.util.aio import KeyedLocks, run_together
@@ -106,11 +109,15 @@ class Agent:
         groups = GroupSnapshots(context)
         caches = self._nodes, self._reports, self._contents
         named = ownership.deleted_pvs, groups.member_names
+        ages = Ages()
         queues = (
             Provisioner(context, locks).queue,
             VolumeCollector(context, inventory, locks).queue,
             Reclaimer(context, claim_naming=claims.naming).queue,
-            Reporter(context, inventory, *caches, self._check_host, self.copies, *named).queue,
+            Reporter(
+                context, inventory, *caches, self._check_host, self.copies, *named, ages
+            ).queue,
+            StandbySources(context, inventory, ages).queue,
             Heartbeat(context, self._nodes).queue,
             Thawer(context, self._pods).queue,
             ownership.queue,
@@ -126,11 +133,19 @@ class Agent:
             self._kube, VolumeMove, Selector(labels=node_key(self._node)), optional=True
         )
 
+        held_here = Selector(labels=f"{standbys.NODE_LABEL}={names.node_label(self._node)}")
+        ordered = Informer(self._kube, PersistentVolume, held_here)
+
+        async def keep_standbys() -> None:
+            copies = StandbyCopies(context, inventory, ordered, ages)
+            await run_together(*(queue.run() for queue in copies.queues))
+
         async def work() -> None:
             self.running = True
             # Apart from the rest, which must also run under a chart that knows no moves.
             moving = run_when_synced([moves], lambda: Moves(context, inventory, moves).queue.run())
-            await run_together(moving, groups.run(), *(queue.run() for queue in queues))
+            keeping = run_when_synced([ordered], keep_standbys)
+            await run_together(moving, keeping, groups.run(), *(queue.run() for queue in queues))
 
         await run_when_synced([publisher.published], work)
 

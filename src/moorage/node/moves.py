@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api import names
-from moorage.api.moves import UNFENCE
+from moorage.api.moves import PROMOTE_SECONDS, UNFENCE
 from moorage.csi.client import Code, DriverError
 from moorage.csi.proto import inventory_pb2
 from moorage.kube.informer import Informer
@@ -21,6 +21,7 @@ from moorage.node.inventory import Inventory
 from moorage.util.text import shorten
 
 _Request = inventory_pb2.MoveRequest
+_Standby = inventory_pb2.StandbyRequest
 _Action = inventory_pb2.MoveRequest.Action
 _Report = TypeVar("_Report", SourceReport, TargetReport)
 
@@ -95,6 +96,8 @@ class Moves:
             return await self._end_without_object(end)
         if move.status.format != FORMAT or getattr(move.status, end.role) != self._context.node:
             return None
+        if move.spec.failover:  # whose source finds out as that of a standby
+            return await self._promote(end, move) if end.role == "target" else None
         if end.role == "source":
             return await self._as_source(end, move)
         return await self._as_target(end, move)
@@ -140,6 +143,33 @@ class Moves:
         if report.state == "Receiving" and not report.message:
             # The driver has waited for its round, unless it is pausing between two.
             return _POLL_SECONDS if report.ready and action != _Request.RECEIVE_LAST else 0
+        return _POLL_SECONDS if report.message else None
+
+    async def _promote(self, end: End, move: VolumeMove) -> float | None:
+        status, report = move.status, move.status.target_report
+        if status.phase != "Promoting" or report.state or report.fatal:
+            return None
+        # This node may have been cut off since, and the failover given up.
+        live = await self._context.kube.get(VolumeMove, move.key)
+        if not live or (live.uid, live.status.phase) != (move.uid, "Promoting"):
+            return None
+        # An order that a restored etcd has brought back is not forced any more.
+        force = move.spec.failover == "forced" and age(status.since) < PROMOTE_SECONDS
+        request = _Standby(action=_Standby.PROMOTE, peer=status.source, force=force)
+        request.equal_since = 10**9 * max(one.equal_since for one in status.members)
+        for one in status.members:
+            request.members.add(
+                order=one.standby,
+                source_id=one.source_handle,
+                copy_id=one.target_handle,
+                size_bytes=one.size_bytes,
+            )
+        try:
+            promoted = (await self._context.driver.client.standby(request)).promoted
+            report = _target_report(inventory_pb2.MoveResponse(state="Used", copies=promoted))
+        except DriverError as error:
+            report = _failing(report, error)
+        await self._report(end, move, "targetReport", report, urgent=True)
         return _POLL_SECONDS if report.message else None
 
     async def _call(

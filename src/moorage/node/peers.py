@@ -3,13 +3,13 @@
 import asyncio
 
 from moorage.csi.peers import Grant, OtherClone, Peer
-from moorage.kube import admission
+from moorage.kube import admission, standbys
 from moorage.kube.admission import Admission
 from moorage.kube.client import Kube
 from moorage.kube.moves import VolumeMove
 from moorage.kube.node_storage import NodeStorage
 from moorage.kube.objects import Key
-from moorage.kube.storage import Claim
+from moorage.kube.storage import Claim, PersistentVolume
 from moorage.util.aio import Throttle
 from moorage.util.errors import Unavailable, WrongState
 
@@ -56,3 +56,7 @@ class ClusterPeers:
             if found.status.phase in ("Copying", "Stopping") and handle in handles:
                 return found.order
         raise WrongState(f"Nothing here is due to {caller} for the move {namespace}/{move}.")
+
+    async def failovers(self, holder: str) -> list[str]:
+        found = await self._kube.get(PersistentVolume, Key("", holder))
+        return standbys.failovers_of(found) if found else []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import msgspec
 
-from moorage.api import moves, names, parameters, rollback
+from moorage.api import moves, names, parameters, rollback, standbys
 from moorage.csi.peers import TEMPORARY_PREFIX
 from moorage.csi.proto import inventory_pb2
 from moorage.kube.core import Node
@@ -21,6 +21,7 @@ from moorage.kube.node_storage import (
     NodeStorageStatus,
     Orphan,
     PoolReport,
+    StandbyEnd,
     Summary,
 )
 from moorage.kube.objects import Object
@@ -31,16 +32,18 @@ from moorage.kube.timestamps import timestamp
 from moorage.node.context import Context
 from moorage.node.inventory import Inventory
 from moorage.node.report_limit import within_limit
+from moorage.node.standbys.ages import Ages, Reported
 from moorage.util.errors import Invalid
 from moorage.util.quantity import human_size
 
 # Returns what this machine lacks, given the kinds of pool and the filesystems that it is to serve.
 HostCheck = Callable[[Collection[str], Collection[str]], tuple[Finding, ...]]
 
-_FEATURES = (rollback.FEATURE, moves.FEATURE)
+_FEATURES = (rollback.FEATURE, moves.FEATURE, standbys.FEATURE)
 _HOST_CHECK_SECONDS = 60
 # A PV that goes has usually had its volume deleted, which the inventory shows a moment later.
 _ORPHAN_SECONDS = 1
+_AGES_SECONDS = 0.5  # a lost node's standbys fall behind together, and one write will do for many
 
 
 def describe(
@@ -48,6 +51,7 @@ def describe(
     named: Collection[str],
     findings: tuple[Finding, ...],
     retained: Collection[str] = (),
+    ages: Ages | None = None,
 ) -> NodeStorageStatus:
     """The status that describes an inventory.
 
@@ -78,6 +82,7 @@ def describe(
             generations=_generations(pool),
             tracks_changes=pool.tracks_changes,
             moving=_moving(pool),
+            standbys=_standbys(pool, ages or Ages()),
             disks=_disks(pool),
         )
         for pool in report.pools
@@ -123,8 +128,29 @@ def _moving(pool: inventory_pb2.Pool) -> tuple[Moving, ...]:
     )
 
 
+def _standbys(pool: inventory_pb2.Pool, ages: Ages) -> tuple[StandbyEnd, ...]:
+    ends = []
+    for one in sorted((*pool.volumes, *pool.standbys), key=lambda one: one.name):
+        own, is_copy = one.standby, one.standby.role == "copy"
+        if is_copy or (own.role and one.ready):
+            end = StandbyEnd(
+                name=one.name,
+                order=own.order,
+                role=own.role,
+                peer=own.peer,
+                unchecked=own.unchecked,
+                whole=is_copy and one.ready and not one.without_data,
+                source_id=one.source_id if is_copy else "",
+                stored=_orphan(one, snapshot=False) if is_copy else None,
+                **(ages.reported(one.id) if one.ready else Reported())._asdict(),
+            )
+            ends.append(end)
+    return tuple(ends)
+
+
 def _disks(pool: inventory_pb2.Pool) -> tuple[DiskReport, ...]:
     listed = [*sorted(one.name for one in pool.volumes), *(one.name for one in _snapshots(pool))]
+    listed += sorted(one.name for one in pool.standbys)
     places = {name: at for at, name in enumerate(listed)}
     reports = []
     for disk in sorted(pool.disks, key=lambda disk: disk.paths[0]):
@@ -148,19 +174,24 @@ def _orphans(pool: inventory_pb2.Pool, named: Collection[str]) -> tuple[Orphan, 
     kept = [(one, False) for one in pool.volumes if one.delivered or not one.claim_name]
     kept += [(one, True) for one in pool.snapshots if one.delivered]
     return tuple(
-        Orphan(
-            id=one.id,
-            size_bytes=one.size_bytes,
-            created=_created(one),
-            snapshot=snapshot,
-            filesystem=one.filesystem,
-            claim_namespace=one.claim_namespace,
-            claim_name=one.claim_name,
-            released=one.released,
-            storage_id=one.storage_id,
-        )
+        _orphan(one, snapshot=snapshot)
         for one, snapshot in sorted(kept, key=lambda pair: pair[0].id)
         if one.ready and one.name not in named
+    )
+
+
+def _orphan(one: inventory_pb2.Volume, *, snapshot: bool) -> Orphan:
+    return Orphan(
+        id=one.id,
+        size_bytes=one.size_bytes,
+        created=_created(one),
+        snapshot=snapshot,
+        filesystem=one.filesystem,
+        claim_namespace=one.claim_namespace,
+        claim_name=one.claim_name,
+        released=one.released,
+        storage_id=one.storage_id,
+        failovers=tuple(one.failovers),
     )
 
 
@@ -180,6 +211,7 @@ class Reporter:
         copies: CopyEndpoint | None,
         changing: Collection[str],  # a live view of the handles whose records are about to change
         in_groups: Callable[[], Iterable[str]],  # the names of group snapshots' members
+        ages: Ages,
     ) -> None:
         self.queue = WorkQueue("reporting", self._reconcile, context.options)
         self._context, self._inventory, self._changing = context, inventory, changing
@@ -188,6 +220,8 @@ class Reporter:
         self._findings: tuple[Finding, ...] = ()
         self._checked_for: object = None
         self._check_at = 0.0
+        self._ages = ages
+        ages.on_change = lambda: self.queue.add_after(context.node, _AGES_SECONDS)
         inventory.on_change(lambda: self.queue.add(context.node))
         for informer in (nodes, reports, context.classes):
             informer.on_object(lambda _: self.queue.add(context.node))
@@ -210,7 +244,7 @@ class Reporter:
         findings = await self._current_findings()
         kube, volumes = self._context.kube, self._context.volumes
         retained = {volume.spec.csi.volume_handle for volume in filter(_is_retained, volumes)}
-        status = describe(self._inventory.report, self._named(), findings, retained)
+        status = describe(self._inventory.report, self._named(), findings, retained, self._ages)
         status = msgspec.structs.replace(
             status, copies=self._copies, namespace=kube.namespace, features=_FEATURES
         )

@@ -39,6 +39,7 @@ from moorage.volumes.export import Exporter
 from moorage.volumes.manager import VolumeManager
 from moorage.volumes.moves.passes import PassSender
 from moorage.volumes.remote_clone import RemoteCloner
+from moorage.volumes.standbys.source import StandbySource
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +104,7 @@ class _NodeDaemon:
             kinds, self._kubelet_dir, self._name, lambda: self._agent.named_handles()
         )
         self._volumes = VolumeManager(pools)
-        self._passes = PassSender(self._volumes)
+        self._senders = PassSender(self._volumes), StandbySource(self._volumes)
         self._labels: Mapping[str, str] = {}
         self._reloader = Reloader(options.pools, pools, lambda: self._labels)
         self._kube = Kube(options.kubeconfig, options.namespace)
@@ -136,7 +137,7 @@ class _NodeDaemon:
         await self._reloader.start()
         remote, sending = self._copies()
         async with serving_driver(
-            self._socket, self._volumes, self._name, self._kubelet_dir, remote, self._passes
+            self._socket, self._volumes, self._name, self._kubelet_dir, remote, *self._senders
         ):
             reconciling = self._reconcile()
             await run_together(self._registrar.run(), self._reloader.run(), reconciling, sending())
@@ -151,7 +152,7 @@ class _NodeDaemon:
             raise Unavailable(f"--copy-endpoint can't be served: {error}") from None
         identity, peers = TlsIdentity(), ClusterPeers(self._kube, self._name)
         self._agent.copies = CopyEndpoint(endpoint[0], endpoint[1], identity.certificate)
-        sources = Exporter(self._volumes), self._passes
+        sources = Exporter(self._volumes), *self._senders
         server = CopyServer(*sources, identity, peers, self._options.copy_rate)
         cloner = RemoteCloner(self._volumes, identity, peers, self._name)
         return cloner, lambda: server.serve(listener)

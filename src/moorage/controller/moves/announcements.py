@@ -47,7 +47,13 @@ class Announcer:
         for about in self._subjects(move):
             if status.phase == "Copying":
                 events.normal(about, "Moving", f"The move {move.name} is copying {where}.")
-            elif status.phase == "Starting" and not status.members[0].snapshot:
+            elif status.phase == "Promoting":
+                events.normal(about, "FailingOver", f"The move {move.name} fails over {where}.")
+            elif status.phase == "Done" and move.spec.failover:
+                events.warning(about, "FailedOver", status.message)
+            elif status.phase == "Starting" and not (
+                status.members[0].snapshot or move.spec.failover
+            ):
                 replaced = f"Its PV was replaced, to move it {where}."
                 events.normal(
                     about, "HandedOver", f"{replaced} Whatever ClaimLost says, no data was lost."
@@ -76,6 +82,13 @@ def _done(status: MoveStatus) -> str:
         return "There was nothing to move."
     pools = " and ".join(sorted({member.pool for member in status.members}))
     names = first_few([member.name for member in status.members])
+    if status.members[0].standby:
+        return (
+            f"Failed over {names} from {status.source} to the standby on {status.target}, which "
+            f"lacks what was written after its last refresh. Whatever ClaimLost says, no more is "
+            f"lost. If {status.source} returns, "
+            "`moorage orphans` lists what it has."
+        )
     said = f"Moved {names} from {status.source} to pool {pools} on {status.target}."
     if status.evicted_at:
         said += f" That ended {age(status.evicted_at):.1f} s after the eviction."

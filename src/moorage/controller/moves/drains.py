@@ -19,11 +19,8 @@ _RETRY_SECONDS = 10
 
 
 def moves_on_drain(caches: Caches, claim: Claim) -> bool:
-    storage_class = caches.classes.named(claim.class_name)
     with contextlib.suppress(Invalid):
-        return policies.moves_on_drain(
-            claim.annotations, storage_class.annotations if storage_class else {}
-        )
+        return policies.moves_on_drain(*caches.policies_of(claim))
     return False
 
 

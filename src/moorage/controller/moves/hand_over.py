@@ -54,7 +54,10 @@ def _place(move: VolumeMove, member: Member, *, forward: bool) -> Place:
         return Place(move.status.source, member.source_handle)
     for copy in move.status.target_report.copies:
         if copy.handle == member.target_handle:
-            return Place(move.status.target, copy.handle, copy.size_bytes, copy.storage_id)
+            promoted = (member.standby,) if member.standby else ()
+            return Place(
+                move.status.target, copy.handle, copy.size_bytes, copy.storage_id, promoted
+            )
     raise WrongState(f"{move.status.target} doesn't report the copy of {member.name}.")
 
 

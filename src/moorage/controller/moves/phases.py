@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api.moves import stem
 from moorage.api.names import name_in
+from moorage.controller.caches import Caches
 from moorage.controller.moves import evictions, hand_over
 from moorage.controller.moves.planner import MovePlanner
 from moorage.controller.placement.planner import Planner
@@ -132,12 +133,19 @@ class PhaseWork:
         if not await hand_over.point(self._kube, self._caches, self._move, forward=False):
             return Outcome(self._status, _QUICK_POLL_SECONDS)
         # Should a deleted node return, what it has is for `moorage recover` to settle.
-        gone = not self._caches.nodes.named(self._status.source)
+        gone = has_lost_source(self._caches, self._move)
         if gone or self._status.source_report.state == "Released":
             return Outcome(
                 replace(self._status, phase="Failed", source_report=SourceReport("Released"))
             )
         return Outcome(self._status, _POLL_SECONDS)
+
+
+def has_lost_source(caches: Caches, move: VolumeMove) -> bool:
+    """Whether its Node is deleted, or a failover has cancelled this move and waits for it."""
+    others = (one for key in move.claim_keys() for one in caches.moves_by_claim[key])
+    waited_for = move.deleting and any(one.spec.failover and not one.ended for one in others)
+    return waited_for or not caches.nodes.named(move.status.source)
 
 
 def has_later_copy(planner: Planner, move: VolumeMove) -> bool:

@@ -61,11 +61,13 @@ class MovePlanner:
 
         reasons = defaultdict(list)
         candidates = [chosen.source] if stays else self._candidates(chosen.source, spec)
-        for node in sorted(candidates, key=lambda one: -self._free_after(one, members_on(one))):
+        seeded = {node for item in items for node in self._standby_pools(item)}
+        ranks = {one: (one in seeded, self._free_after(one, members_on(one))) for one in candidates}
+        for node in sorted(ranks, key=ranks.__getitem__, reverse=True):
             members = members_on(node)
             reason = self._storage_unfit_reason(node, items, members)
             if not (reason or spec.node or stays or users):
-                reason = self._new_taint(chosen.source, node)
+                reason = self.new_taint(chosen.source, node)
             reason = reason or await self.pods_unfit_reason(node, members, users, promised)
             if not reason:
                 left = selection.snapshots_left(self._caches, items)
@@ -119,7 +121,7 @@ class MovePlanner:
             others.append(pod.on(name))
         return None
 
-    def _new_taint(self, source: str, target: str) -> str | None:
+    def new_taint(self, source: str, target: str) -> str | None:
         """Without a pod, only the taints that the source has too are known to be tolerated."""
         old, new = map(self._caches.nodes.named, (source, target))
         added = set(new.spec.taints if new else ()) - set(old.spec.taints if old else ())
@@ -201,12 +203,19 @@ class MovePlanner:
         )
 
     def _default_pool(self, item: Item, node: str) -> str:
-        """A pool of the name that it is in now, or else the one that its class names."""
+        """Its standby's pool, one of the name that it is in now, or else its class's."""
+        if seeded := self._standby_pools(item).get(node):
+            return seeded
         storage_class = self._class_of(item)
         if storage_class and not self._ledger.pool(node, item.pool.name):
             with contextlib.suppress(Invalid):
                 return parameters.parse(storage_class.parameters).pool
         return item.pool.name
+
+    def _standby_pools(self, item: Item) -> dict[str, str]:
+        """By node. A move to one of these starts from the standby."""
+        found = self._caches.standbys_of(item.handle)
+        return {one.node: one.pool.name for one in found if one.end.whole}
 
     def _class_of(self, item: Item) -> StorageClass | None:
         return self._caches.class_of(item.owner) if isinstance(item.owner, Claim) else None
@@ -233,7 +242,10 @@ class MovePlanner:
                 return f"pool {pool.name} holds {kinds[0]}, and {item.name} is in one of {kinds[1]}"
             if pool and member.snapshot and pool.free_devices is not None:
                 return f"pool {pool.name} takes no snapshots"
-        return self._ledger.shortfall(name, needs_of(members))
+        shortfall = self._ledger.shortfall(name, needs_of(members))
+        if shortfall and any(name in self._standby_pools(item) for item in items):
+            return f"{shortfall} beside the standby, which stays until the move is done"
+        return shortfall
 
 
 def _on_node(node: str) -> Selector:

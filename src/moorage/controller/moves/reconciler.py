@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from moorage.api.moves import BY_COMMAND, FINALIZER, MAX_MOVES_PER_NODE
 from moorage.controller.moves import hand_over, state_machine
 from moorage.controller.moves.announcements import Announcer
-from moorage.controller.moves.phases import Outcome, PhaseWork, has_later_copy
+from moorage.controller.moves.phases import Outcome, PhaseWork, has_later_copy, has_lost_source
 from moorage.controller.moves.planner import MovePlan, MovePlanner
 from moorage.controller.placement.ledger import Charge
 from moorage.controller.placement.planner import Planner, needs_of
+from moorage.controller.standbys import failover
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.core import Node
 from moorage.kube.events import Recorder
@@ -21,7 +22,7 @@ from moorage.kube.moves import FORMAT, MoveStatus, VolumeMove, node_key
 from moorage.kube.objects import Key
 from moorage.kube.queue import WorkQueue
 from moorage.kube.timestamps import age, timestamp
-from moorage.util.errors import Busy, MoorageError
+from moorage.util.errors import Busy, MoorageError, WrongState
 from moorage.util.text import shorten
 
 _RETRY_SECONDS = 2
@@ -30,6 +31,7 @@ _GRACE_SECONDS = 2
 # For an ended move that a drain or a command made. Once a failed one is gone, a drain tries again.
 _KEPT_SECONDS, _DRAIN_RETRY_SECONDS = 3600, 60
 _MAX_SNAPSHOTS_LISTED = 100
+_DECISIVE = ("Stopping", "Promoting", "HandingOver", "Cancelling")
 
 
 class _Furthest(NamedTuple):
@@ -94,11 +96,8 @@ class MoveReconciler:
         return bool(move.spec.drain_of) and not (young or (node and node.is_draining))
 
     async def _begin(self, move: VolumeMove) -> float | None:
-        planner = MovePlanner(self._kube, self._planner, move.key.namespace)
         try:
-            plan = await planner.plan(move.spec, move.order)
-            if plan:
-                self._require_turn(plan)
+            plan = await (self._plan_failover if move.spec.failover else self._plan)(move)
         except ApiError:
             raise
         except MoorageError as error:
@@ -113,13 +112,13 @@ class MoveReconciler:
         if plan is None:
             await self._write(move, Outcome(replace(move.status, phase="Done")))
             return None
-        ledger, needs = self._planner.ledger, needs_of(plan.members)
+        ledger, needs = self._planner.ledger, {} if move.spec.failover else needs_of(plan.members)
         try:
             for key, need in needs.items():
                 ledger.assume(key, Charge(plan.target, need))
             status = replace(
                 move.status,
-                phase="Copying",
+                phase="Promoting" if move.spec.failover else "Copying",
                 source=plan.source,
                 target=plan.target,
                 members=await hand_over.with_saved_volumes(self._kube, plan.members),
@@ -131,11 +130,33 @@ class MoveReconciler:
                 ledger.assume(key, None)
         return None
 
-    def _require_turn(self, plan: MovePlan) -> None:
-        for node in (plan.source, plan.target):
+    async def _plan(self, move: VolumeMove) -> MovePlan | None:
+        planner = MovePlanner(self._kube, self._planner, move.key.namespace)
+        plan = await planner.plan(move.spec, move.order)
+        for node in (plan.source, plan.target) if plan else ():
             running = [one for one in self._by_node[node] if one.status.members and not one.ended]
             if len(running) >= MAX_MOVES_PER_NODE:
                 raise Busy(f"{node} is in {len(running)} other moves, so this one waits its turn.")
+        return plan
+
+    async def _plan_failover(self, move: VolumeMove) -> MovePlan | None:
+        """A move of the same claims can't end without its source, so it is cancelled first."""
+        namespace, spec = move.key.namespace, move.spec
+        plan = failover.plan(self._caches, namespace, spec.claims, spec.failover)
+        keys = (Key(namespace, member.name) for member in plan.members)
+        for other in (one for key in keys for one in self._caches.moves_by_claim[key]):
+            if other.uid != move.uid and other.status.members and not other.ended:
+                if other.status.target == plan.source:
+                    raise WrongState(
+                        f"The move {other.name} had just handed over to {plan.source}, so the old "
+                        f"copies on {other.status.source} are newer than the standby. To go back "
+                        "to them, delete the lost Node, and run `moorage forget-node`."
+                    )
+                if not other.spec.failover and not other.deleting:
+                    await self._kube.delete(other)
+                self.queue.add(other.key)
+                raise Busy(f"It waits for the move {other.name} to end.")
+        return plan
 
     async def _route(self, move: VolumeMove) -> VolumeMove:
         nodes = filter(None, (move.status.source, move.status.target))
@@ -145,7 +166,13 @@ class MoveReconciler:
 
     async def _advance(self, move: VolumeMove) -> Outcome:
         status = move.status
-        gone = not self._caches.nodes.named(status.source)
+        if status.phase == "Promoting":
+            step = state_machine.follow_promotion(status, age(status.since))
+            changed = replace(status, phase=step.phase, failure=step.failure) if step else status
+            return Outcome(changed, _RETRY_SECONDS)
+        if move.spec.failover and move.ended:
+            return Outcome(status)
+        gone = has_lost_source(self._caches, move)
         step = state_machine.follow_reports(status, self._cancel_reason(move), source_gone=gone)
         if step and step.phase == "Restoring" and has_later_copy(self._planner, move):
             return Outcome(status, None, "A newer copy exists elsewhere. Run `moorage recover`.")
@@ -183,7 +210,7 @@ class MoveReconciler:
         if status.phase != before.phase or not status.since:
             status = replace(status, since=timestamp(None, "milliseconds"))
             # From the fence on, only this object can say how to go on or back.
-            if status.phase in ("Stopping", "HandingOver", "Cancelling") and not move.deleting:
+            if status.phase in _DECISIVE and not move.deleting:
                 move = await self._kube.set_finalizers(move, add=[FINALIZER])
             if status.phase == "HandingOver":
                 members = await hand_over.with_saved_volumes(self._kube, status.members)
@@ -207,12 +234,12 @@ class MoveReconciler:
         """Let an ended move go, once its source has been told to remove the old copies."""
         status = move.status
         removing = status.phase == "Done" and status.source_report.state != "Removed"
-        if removing and self._caches.nodes.named(status.source):
+        if removing and not move.spec.failover and self._caches.nodes.named(status.source):
             return None
         await self._kube.set_finalizers(move, remove=[FINALIZER])
         if not (move.spec.drain_of or BY_COMMAND in move.labels) or move.deleting:
             return None
-        retried = move.spec.drain_of and status.phase == "Failed"
+        retried = (move.spec.drain_of or move.spec.failover == "auto") and status.phase == "Failed"
         if (left := (_DRAIN_RETRY_SECONDS if retried else _KEPT_SECONDS) - age(status.since)) > 0:
             return left
         await self._kube.delete(move)

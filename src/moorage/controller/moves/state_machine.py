@@ -4,12 +4,13 @@
        |          |          `-------------------------`--> Cancelling -> Restoring -> Failed
        `----------`-------------------------------------------------------------------^
 
+A failover goes from Pending through Promoting to HandingOver, and never goes back.
 The reports are of the disks, and etcd may have been restored, so they overrule any phase.
 """
 
 from typing import NamedTuple
 
-from moorage.api.moves import MAX_PASSES
+from moorage.api.moves import MAX_PASSES, PROMOTE_SECONDS
 from moorage.kube.moves import MoveStatus, Phase
 from moorage.util.text import duration
 
@@ -47,6 +48,16 @@ def follow_reports(
         return Transition("Restoring", status.failure)
     elif phase == "Failed" and source == "Intact":
         return Transition("Cancelling", status.failure)
+    return None
+
+
+def follow_promotion(status: MoveStatus, waited: float) -> Transition | None:
+    report = status.target_report
+    if report.state == "Used":
+        return Transition("HandingOver")
+    if report.fatal or waited > PROMOTE_SECONDS:
+        silence = f"Its agent did not answer in {PROMOTE_SECONDS} s."
+        return Transition("Failed", f"{status.target}: {report.message or silence}")
     return None
 
 
@@ -94,6 +105,8 @@ def describe(status: MoveStatus) -> str:
             return f"It is fencing the old copies on {status.source}."
         case "Stopping":
             return f"It waits for the volumes' pods to stop on {status.source}."
+        case "Promoting":
+            return f"It is promoting the standby on {status.target}."
         case "HandingOver":
             return f"It is handing over to {status.target}."
         case "Starting" if status.pods:

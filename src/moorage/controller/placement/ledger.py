@@ -18,7 +18,7 @@ class Charge(NamedTuple):
 
 
 def move_key(name: str) -> str:
-    """What stands for a claim's UID in the charge for a move's new copy."""
+    """What stands for a claim's UID in the charge for a move's new copy, or a standby."""
     return f"move/{name}"
 
 
@@ -49,6 +49,8 @@ class Ledger:
         self._on_disk[node] = {name.removeprefix(VOLUME_PREFIX) for name in volumes}
         moving = (one for pool in self._pools[node].values() for one in pool.moving)
         self._on_disk[node] |= {move_key(one.name) for one in moving if one.phase in _INCOMING}
+        copies = (one for pool in self._pools[node].values() for one in pool.copies)
+        self._on_disk[node] |= {move_key(one.name) for one in copies}
 
     def admit(self, uid: str, charge: Charge | None) -> None:
         """Record what the claim's annotation says."""

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from moorage.api.names import name_in
+from moorage.api.names import name_in, pool_in
 from moorage.api.parameters import REMAKE_CLASS
 from moorage.controller.caches import Caches
 from moorage.controller.placement.claim_group import ClaimGroup
 from moorage.controller.placement.ledger import Charge, Ledger, move_key
-from moorage.kube import admission
+from moorage.kube import admission, standbys
 from moorage.kube.admission import Need
 from moorage.kube.core import Node, Pod, Taint
 from moorage.kube.moves import Member, VolumeMove
 from moorage.kube.node_storage import NodeStorage
-from moorage.kube.storage import Claim
+from moorage.kube.storage import Claim, PersistentVolume
 from moorage.util.aio import Broadcast
 from moorage.util.errors import choices
 from moorage.util.text import first_few
@@ -49,7 +49,12 @@ class Planner:
         self.changes = Broadcast()
         caches.reports.on_change(self._report_changed)
         caches.claims.on_change(self._claim_changed)
-        caches.moves.on_change(self._move_changed)
+        caches.moves.on_change(
+            lambda old, new: self._charge_instead(*map(_move_charges, (old, new)))
+        )
+        caches.volumes.on_change(
+            lambda old, new: self._charge_instead(*map(_standby_charges, (old, new)))
+        )
 
     def _report_changed(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
         if report := new or old:
@@ -61,8 +66,7 @@ class Planner:
             self.ledger.admit(claim.uid, _charge(new))
             self.changes.notify()
 
-    def _move_changed(self, old: VolumeMove | None, new: VolumeMove | None) -> None:
-        before, after = _move_charges(old), _move_charges(new)
+    def _charge_instead(self, before: dict[str, Charge], after: dict[str, Charge]) -> None:
         if before != after:
             for key in before | after:
                 self.ledger.admit(key, after.get(key))
@@ -229,3 +233,10 @@ def _move_charges(move: VolumeMove | None) -> dict[str, Charge]:
         return {}
     needs = needs_of(move.status.members)
     return {key: Charge(move.status.target, need) for key, need in needs.items()}
+
+
+def _standby_charges(volume: PersistentVolume | None) -> dict[str, Charge]:
+    if volume is None or (order := standbys.order_of(volume)) is None:
+        return {}
+    need = Need(pool_in(order.handle), volume.spec.capacity.bytes, None)
+    return {move_key(name_in(order.handle)): Charge(order.node, need)}

@@ -1,0 +1,1 @@
+"""Places standbys, and promotes them when their volumes are lost."""
