@@ -21,6 +21,9 @@ NAMES = (
     "snapshot_stall",
     "copy_speed",
     "moves",
+    "refresh",
+    "standby_load",
+    "failover",
 )
 KEPT = Path("build/figures")
 

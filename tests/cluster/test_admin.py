@@ -8,10 +8,12 @@ from pathlib import Path
 
 import yaml
 
+from moorage.api.policies import STANDBY
 from moorage.kube.timestamps import timestamp
 from moorage.util.quantity import GiB, MiB
+from tests.support import standbys, writers
 from tests.support.admin import Admin, documented_completer, expressions
-from tests.support.cluster import IDLE
+from tests.support.cluster import IDLE, SELECTED_NODE
 from tests.support.disks import run
 from tests.support.repairs import SpareDisk
 from tests.support.waiting import until
@@ -205,12 +207,19 @@ def test_doctor_names_each_fault_with_its_fix(cluster, admin):
 
 
 def test_every_metric_of_the_alerts_and_the_dashboard_exists(cluster):
-    cluster.claim("data", node="node-1")
-    cluster.bound("data")
-    exported = "".join(
-        cluster.sandbox.exec(machine, "busybox", "wget", "-qO-", f"http://127.0.0.1:{port}/metrics")
-        for machine, port in (("node-1", 8098), ("control-plane", 8099))
+    cluster.claim(
+        "data", node="node-1", metadata={"annotations": {SELECTED_NODE: "node-1", STANDBY: "10s"}}
     )
+    standbys.protected(cluster, "data")
+    with cluster.stopped(cluster.agent("node-2")):  # so that the move lasts
+        writers.reaching(cluster, writers.move(cluster, "data", node="node-2"), "Sending")
+        exported = "".join(
+            cluster.sandbox.exec(
+                machine, "busybox", "wget", "-qO-", f"http://127.0.0.1:{port}/metrics"
+            )
+            for machine, port in (("node-1", 8098), ("control-plane", 8099))
+        )
+        cluster.delete("move")
 
     queries = " ".join(expressions())
     bare = re.sub(r"\{[^}]*\}|\[[^]]*\]|\w+ by \([^)]*\)|\w+\(|\b(and|or)\b", " ", queries)

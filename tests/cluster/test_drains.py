@@ -1,14 +1,11 @@
 """Plain `kubectl drain`, with and without the eviction webhook."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.support import postgres, writers
+from tests.support import postgres_pods, writers
 from tests.support.api import name_of
-from tests.support.cluster import IMAGE
 from tests.support.waiting import until
 from tests.support.writers import ON_DRAIN
 
@@ -112,54 +109,9 @@ def test_without_the_webhook_a_pending_pod_has_its_volumes_moved(cluster):
     assert cluster.sh("second", "cat /data/note") == "kept"
 
 
-_POSTGRES = """
-chown 65534 /data /wal /acks; chmod 700 /data /wal
-export PATH=$PATH:$BIN PGHOST=/tmp PGDATA=/data PGUSER=nobody PGDATABASE=postgres
-exec su -p -s /bin/sh nobody -c '
-    new=$(ls /data)
-    [ -n "$new" ] || initdb --no-locale --no-sync --waldir=/wal --wal-segsize=1 >/dev/null
-    postgres -k /tmp -h "" -c jit=off -c max_wal_size=16MB &
-    trap "kill -QUIT $!; exit" TERM
-    until pg_isready -q; do usleep 100000; done
-    [ -n "$new" ] || { pgbench -qi; psql -c "CREATE TABLE acks (n int PRIMARY KEY)"; }
-    pgbench -n -c 2 -R 100 -T 3600 &
-    while n=$(psql -qAtc "INSERT INTO acks SELECT count(*) FROM acks RETURNING n"); do
-        read now _ </proc/uptime
-        echo $n $now >>/acks/$HOSTNAME
-        usleep 200000
-    done'
-"""
-_CHECK = """
-export PGHOST=/tmp PGUSER=nobody PGDATABASE=postgres PATH=$PATH:$BIN
-pg_amcheck --install-missing --heapallindexed && psql -Atc "
-    SELECT count(DISTINCT total), (SELECT count(*) > 0 FROM pgbench_history) FROM (
-        SELECT sum(abalance) total FROM pgbench_accounts
-        UNION ALL SELECT sum(tbalance) FROM pgbench_tellers
-        UNION ALL SELECT sum(bbalance) FROM pgbench_branches
-        UNION ALL SELECT sum(delta) FROM pgbench_history) totals"
-"""
-
-
-def postgres_template(cluster):
-    """No image can be pulled, so the pods get this machine's PostgreSQL from their nodes."""
-    root = Path("/var/lib/postgres-root")
-    for node in cluster.sandbox.nodes.values():
-        copy = node.machine.disk / root.relative_to("/")
-        cluster.undo.callback(shutil.rmtree, copy)
-        programs = postgres.install(copy)
-    shared = ("usr", "lib", "lib64", "etc/passwd", "etc/group")
-    mounts = [{"name": "root", "mountPath": f"/{one}", "subPath": one} for one in shared]
-    mounts += [{"name": one, "mountPath": f"/{one}"} for one in ("data", "wal", "acks")]
-    container = {"name": "main", "image": IMAGE, "command": ["sh", "-c", _POSTGRES]}
-    container |= {"volumeMounts": mounts, "env": [{"name": "BIN", "value": str(programs)}]}
-    volumes = [writers.acks_volume(cluster), {"name": "root", "hostPath": {"path": str(root)}}]
-    spec = {"containers": [container], "volumes": volumes}
-    return {"metadata": {"labels": {"app": "pg"}}, "spec": spec}
-
-
 @pytest.mark.timeout(300)
 def test_postgresql_under_pgbench_follows_a_drain(cluster):
-    template = postgres_template(cluster)
+    template = postgres_pods.template(cluster)
     (writer,) = writers.stateful_set(
         cluster, "pg", size="128Mi", metadata=ON_DRAIN, template=template
     )
@@ -167,6 +119,6 @@ def test_postgresql_under_pgbench_follows_a_drain(cluster):
         drain(cluster, node := writer.node)
         writer.verify()
         assert writer.node != node
-    assert cluster.sh("pg-0", _CHECK) == "1|t"
+    assert postgres_pods.is_consistent(cluster, "pg-0")
     starts = [one for one in cluster.events("pg-0") if one["reason"] == "Scheduled"]
     assert len(starts) == 3, "The drain evicted a successor too."

@@ -226,6 +226,9 @@ def test_a_move_gives_each_party_only_its_own_part(cluster, agent, tenant):
             with refused("only its own report"):
                 agent.patch("move", "mine/status", status=change)
         cluster.remove("move", "mine")
+    for key in ("moorage.dev/standby-order", "moorage.dev/failovers"):
+        with refused("may not order a standby"):
+            agent.patch("pv", name_of(volume), metadata={"annotations": {key: "off"}})
 
     spec = {key: volume["spec"][key] for key in ("accessModes", "capacity", "claimRef", "csi")}
     foreign = {key: spec[key] for key in spec if key != "csi"} | {"hostPath": {"path": "/"}}

@@ -13,6 +13,8 @@ def test_the_demo_tells_its_story_and_cleans_up(tmp_path):
 
     moved = re.search(r"ledger-0 +(node-\d) +(node-\d) +\d+, with no gap +\d+\.\d s", story)
     assert moved[1] != moved[2]
+    lost = re.search(r"ledger-0 +(node-\d) +(node-\d) +\d+ +the last \d+\.\d s", story)
+    assert lost[1] != lost[2]
     for pod in ("db-0", "db-1"):
         old, new = re.findall(rf"^ +{pod} +(node-\d) +(\w{{8}}) +(\w{{16}})", story, re.MULTILINE)
         (node, old_uid, checksum), (new_node, new_uid, new_checksum) = old, new

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from moorage.host import loop
-from moorage.sandbox import loops, network
+from moorage.sandbox import loops
 from moorage.sandbox.node import POOL_PATH
 from tests.soak.gate import Gate
 from tests.soak.patience import STUCK_SECONDS, eventually
@@ -98,16 +98,8 @@ class Chaos:
         plane = self._sandbox.control_plane
         return self._cluster.stopped(plane.apiserver, plane.controller_manager, plane.scheduler)
 
-    @contextlib.contextmanager
     def _node_cut_off(self):
-        """Its cable is pulled at the far end, so its packets vanish without an error."""
-        machine = self._sandbox.machine(self._random.choice(self._cluster.nodes))
-        link = ("ip", "link", "set", network.port(machine))
-        self._sandbox.control_plane.machine.run(*link, "nomaster")
-        try:
-            yield
-        finally:
-            self._sandbox.control_plane.machine.run(*link, "master", network.BRIDGE)
+        return self._cluster.cut_off(self._random.choice(self._cluster.nodes))
 
     def _power_cut(self):
         with self.freezes.closed():

@@ -4,10 +4,12 @@ import itertools
 import random
 from collections import Counter
 
+from moorage.api.names import name_in
 from moorage.util.quantity import MiB
 from tests.soak.patience import eventually
 from tests.soak.records import REGION_RECORDS
 from tests.soak.tenant import MAX_ANCESTORS, SIZES, Tenant
+from tests.support import standbys
 from tests.support.api import name_of
 from tests.support.cluster import from_claim, from_snapshot
 from tests.support.repairs import reference
@@ -33,7 +35,7 @@ class User:
         actions = [self._make] if len(self.tenants) < _MAX_TENANTS else [self._delete] * 2
         if tenant:
             actions += [self._replace_pod, self._random.choice([self._rebind, self._rename])]
-            actions += [self._roll_back, self._move, self._move] * (
+            actions += [self._roll_back, self._move, self._move, self._fail_over] * (
                 len(tenant.inherited) < MAX_ANCESTORS
             )
             actions += [self._replace_frozen_pod] * (self._kind != "block")
@@ -123,6 +125,37 @@ class User:
         tenant.continue_as(next(self._names), tenant.runs)
         tenant.start()
         self.done["records checked"] += tenant.verify()
+
+    def _fail_over(self, tenant):
+        """By force. It must have all that it had synced before its standby's last refresh."""
+        cluster, name, claims = self._cluster, next(self._names), tenant.claims
+        old = [cluster.bound(claim)["spec"]["csi"]["volumeHandle"] for claim in claims]
+        for claim in claims:
+            cluster.patch("pvc", claim, metadata=standbys.annotated())
+        node = standbys.protected(cluster, *claims, wait=eventually)
+        runs = tenant.runs
+        standbys.refreshed(cluster, node, tenant.claim, wait=eventually)
+
+        def failed_over():
+            cluster.create("move", name, spec={"claims": [tenant.claim], "failover": "forced"})
+            if (phase := cluster.get("move", name).get("status", {}).get("phase")) == "Failed":
+                cluster.remove("move", name)
+            return phase == "Done"
+
+        eventually(failed_over, f"the failover {name}")
+        for claim in claims:
+            cluster.patch("pvc", claim, metadata=standbys.annotated(interval="off"))
+        cluster.remove("move", name)
+        cluster.remove("pod", tenant.name)
+        tenant.continue_as(next(self._names), runs)
+        tenant.start()
+        self.done["records checked"] += tenant.verify()
+        for orphan in map(name_in, old):
+            eventually(lambda one=orphan: self._delete_orphan(one), f"{orphan} to be deleted")
+
+    def _delete_orphan(self, name):
+        self._cluster.moorage("orphans", "delete", name, "--yes", namespaced=False)
+        return True
 
     def _group_snapshot(self, tenant):
         """Its name and its members, of all of the tenant's claims."""

@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from moorage.sandbox import network
 from moorage.sandbox.node import POOL_PATH, POOLS_FILE
 from tests.support.api import Api, annotations, name_of
 from tests.support.disks import run
@@ -183,6 +184,16 @@ class Cluster(Api):
             for component in components:
                 component.start()
 
+    @contextlib.contextmanager
+    def cut_off(self, node):
+        """Its cable is pulled at the far end, so its packets vanish without an error."""
+        link = "ip", "link", "set", network.port(self.sandbox.machine(node))
+        self.sandbox.control_plane.machine.run(*link, "nomaster")
+        try:
+            yield
+        finally:
+            self.sandbox.control_plane.machine.run(*link, "master", network.BRIDGE)
+
     # Waiting
 
     def running(self, pod):
@@ -234,7 +245,8 @@ class Cluster(Api):
             recorded = (name[:-5] for name in self.on_disk(node) if name.endswith(".json"))
             pool = self.pool(node)
             assert pool
-            assert lasting(pool["volumes"] + pool["snapshots"]) == lasting(recorded)
+            standbys = [one["name"] for one in pool.get("standbys", ())]
+            assert lasting(pool["volumes"] + pool["snapshots"] + standbys) == lasting(recorded)
             return pool
 
         return until(current)
@@ -290,8 +302,9 @@ class Cluster(Api):
         pools = (self.sandbox.machine(node).path(POOL_PATH) for node in nodes or self.nodes)
         return sorted(path.name for pool in pools for path in pool.glob("*/*"))
 
-    def moorage(self, *arguments):
-        flags = ("--kubeconfig", self.sandbox.kubeconfig, "--namespace", self.namespace)
+    def moorage(self, *arguments, namespaced=True):
+        flags = ["--kubeconfig", self.sandbox.kubeconfig]
+        flags += ["--namespace", self.namespace] * namespaced
         return run(
             sys.executable,
             "-m",

@@ -15,7 +15,7 @@ def restore(cluster, backup):
     plane = cluster.sandbox.control_plane
     parts = [plane.etcd, plane.apiserver, plane.controller_manager, plane.scheduler]
     parts += [plane.extended_scheduler] * bool(plane.extended_scheduler.pid)
-    parts += [node.kubelet for node in cluster.sandbox.nodes.values()]
+    parts += [node.kubelet for node in cluster.sandbox.nodes.values() if node.machine.is_running]
     with cluster.stopped(*parts):
         shutil.rmtree(plane.machine.path("/var/lib/etcd"))
         plane.machine.run("etcdctl", "snapshot", "restore", backup, "--data-dir=/var/lib/etcd")

@@ -111,6 +111,12 @@ class Writer:
         until(lambda: len(self.acks) >= wanted, timeout=150, what=f"a write by {self.name}")
         return self
 
+    def lost_seconds(self, since):
+        """How far back it went when it began again, after this many acknowledgements."""
+        before, (resumed, _) = self.acks[:since], until(lambda: self.acks[since:], 180)[0]
+        kept = [time for number, time in before if number < resumed]
+        return before[-1][1] - kept[-1]
+
     def longest_gap(self, since=0):
         times = [time for _, time in self.acks[max(0, since - 1) :]]
         return max(later - earlier for earlier, later in itertools.pairwise(times))

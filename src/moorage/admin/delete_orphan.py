@@ -27,6 +27,8 @@ def delete(cluster: ClusterState, orphan: OrphanRow) -> PlanStep:
         f"Destroy the {orphan.kind} {orphan.name} "
         f"({human_size(orphan.size_bytes)} on {orphan.node}{owner})."
     )
+    if orphan.standby:
+        description += f" {orphan.note} No other copy is touched."
     action = _delete_snapshot if orphan.kind == "snapshot" else _delete_volume
     return PlanStep(description, functools.partial(action, cluster, orphan))
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from moorage.admin import liveness, lookup, volume_locations
 from moorage.admin.cluster_state import ClusterState, StorageObject, handle_of, node_label
 from moorage.admin.moves import lost as lost_moves
+from moorage.admin.standbys import state as standby_state
 from moorage.admin.steps import Plan, PlanStep, annotate, patch, retry_on_conflict, wait_for
 from moorage.api import names
 from moorage.kube import admission, snapshots
@@ -32,6 +33,7 @@ def forget_node(cluster: ClusterState, node: str) -> Plan:
     lost = [one for one in everything if node_label(one) == label and one.uid not in spared]
     volume_locations.require_not_moved(cluster, lost)
     lost_moves.require_not_moved_on(cluster, lost)
+    standby_state.require_none(cluster, lost)
     steps = [
         *going_back,
         *_revoke_admissions(cluster, node),
@@ -64,6 +66,7 @@ async def forget_pool(cluster: ClusterState, node: str, name: str) -> Plan:
         )
     volume_locations.require_not_moved(cluster, lost)
     lost_moves.require_not_moved_on(cluster, lost)
+    standby_state.require_none(cluster, lost)
     # A snapshot that is yet to be taken never will be, and it would hold its claim.
     handles = set(map(handle_of, lost))
     untaken = (one for one in cluster.own_contents() if not handle_of(one))

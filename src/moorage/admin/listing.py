@@ -12,9 +12,12 @@ from moorage.admin.cluster_state import (
     handle_of,
     owner_key,
 )
+from moorage.admin.standbys import state as standby_state
+from moorage.admin.standbys.state import StandbyRow
 from moorage.api import names
 from moorage.kube.objects import Key
 from moorage.kube.snapshots import Content
+from moorage.kube.standbys import order_of
 from moorage.kube.storage import Claim
 
 _Stored = TypeVar("_Stored", bound=StorageObject)
@@ -47,6 +50,7 @@ class VolumeRow(Row, frozen=True, kw_only=True):
     inodes_used_percent: int | None
     status: str
     pods: list[str]
+    standby: StandbyRow | None = None
 
 
 class SnapshotRow(Row, frozen=True, kw_only=True):
@@ -109,7 +113,8 @@ async def volumes(cluster: ClusterState, namespace: str, node: str) -> list[Volu
     chosen = _select(cluster, cluster.own_volumes(), namespace, node)
     users = await cluster.scheduled_pods(namespace)
     usages = await usage.by_claim(cluster.kube, {at.node for _, key, at in chosen if users[key]})
-    rows = []
+    ordered = any(order_of(volume) for volume, _, _ in chosen)
+    rows, stopped = [], await liveness.stopped_agents(cluster) if ordered else {}
     for volume, claim, location in chosen:
         bound = volume.status.phase == "Bound"
         used = usages.get(claim) if bound else None
@@ -127,6 +132,7 @@ async def volumes(cluster: ClusterState, namespace: str, node: str) -> list[Volu
                 inodes_used_percent=used.inodes_percent if used else None,
                 status=volume.status.phase if cluster.nodes.named(location.node) else "NodeGone",
                 pods=[pod.name for pod in users[claim]] if bound else [],
+                standby=standby_state.of(cluster, volume, stopped),
             )
         )
     return sorted(rows, key=lambda row: (row.node, -row.size_bytes, row.namespace, row.claim))

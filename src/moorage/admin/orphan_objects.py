@@ -6,6 +6,7 @@ from moorage.admin.cluster_state import ClusterState
 from moorage.admin.orphans import OrphanRow
 from moorage.api import names
 from moorage.api.moves import UNFENCE
+from moorage.api.standbys import FAILOVERS
 from moorage.kube import snapshots
 from moorage.kube.objects import Body
 from moorage.kube.selectors import node_affinity
@@ -26,7 +27,9 @@ def volume(
     source = {"driver": names.DRIVER, "volumeHandle": orphan.id, "fsType": orphan.filesystem}
     attributes = {names.STORAGE_ID: orphan.storage_id} if orphan.storage_id else None
     name = name or _object_name(orphan.name)
-    unfence = {UNFENCE: orphan.sealed_by} if orphan.sealed_by and policy == "Retain" else {}
+    fence = orphan.standby or orphan.sealed_by
+    marks = {UNFENCE: fence if policy == "Retain" else "", FAILOVERS: ",".join(orphan.failovers)}
+    marks = {key: value for key, value in marks.items() if value}
     # Another node may have made a volume for the same claim, and so have the PV of that name.
     if cluster.volumes.named(name):
         name = f"{name}.{orphan.node}"[:253].rstrip(".-")
@@ -34,7 +37,7 @@ def volume(
         "metadata": {
             "name": name,
             "labels": {names.NODE_LABEL: label},
-            "annotations": {names.PROVISIONED_BY: names.DRIVER, **unfence},
+            "annotations": {names.PROVISIONED_BY: names.DRIVER, **marks},
         },
         "spec": {
             "accessModes": writers_first(access_modes),

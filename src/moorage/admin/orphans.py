@@ -1,17 +1,21 @@
 """Finds orphans: volumes and snapshots with no object, or only a Released, retained PV."""
 
+from msgspec.structs import replace
+
 from moorage.admin import lookup, volume_locations
 from moorage.admin.cluster_state import ClusterState, Row, handle_of, node_label, storage_id_of
 from moorage.api import names
 from moorage.api.names import name_in
 from moorage.kube.admission import volume_name
+from moorage.kube.node_storage import Orphan, PoolReport
+from moorage.kube.standbys import failovers_of, order_of
 from moorage.util.errors import Conflict, NotFound, WrongState
 from moorage.util.text import first_few
 
 
 class OrphanRow(Row, frozen=True, kw_only=True):
     name: str
-    kind: str  # volume or snapshot
+    kind: str  # volume, snapshot or standby
     node: str
     pool: str
     id: str
@@ -26,10 +30,18 @@ class OrphanRow(Row, frozen=True, kw_only=True):
     storage_id: str = ""
     sealed_by: str = ""  # the ID of a move that has handed it over, so that it may be out of date
     handed_to: str = ""  # that move's target
+    note: str = ""  # what it is, if it is a standby or has been replaced by one
+    standby: str = ""  # the ID of that standby
+    whole: bool = True  # false for a standby whose first copy has not ended
+    failovers: tuple[str, ...] = ()  # the IDs of the standbys that became this volume
+
+    @property
+    def superseded(self) -> bool:
+        return self.kind == "volume" and bool(self.standby)
 
 
 def find(cluster: ClusterState) -> list[OrphanRow]:
-    rows = [*_without_object(cluster), *_released(cluster)]
+    rows = [*_without_object(cluster), *_released(cluster), *_standbys(cluster)]
     return sorted(rows, key=lambda row: (row.node, row.namespace, row.claim, row.name))
 
 
@@ -82,32 +94,68 @@ def _without_object(cluster: ClusterState) -> list[OrphanRow]:
     # After etcd is restored, a claim that is pending again is given its volume again.
     awaited = {volume_name(claim.uid) for claim in cluster.claims if claim.wants_volume}
     under_way = {move.order for move in cluster.moves if move.status.phase != "Failed"}
+    promoted, rows = known_failovers(cluster), []
+    for node, pool in ((one.name, pool) for one in cluster.reports for pool in one.status.pools):
+        for orphan in pool.orphans:
+            row, label = _row(node, pool, orphan), names.node_label(node)
+            moving, end = pool.moving_of(row.name), pool.standby_of(row.name)
+            if not named.isdisjoint({(label, orphan.id), ("", orphan.id)}) or row.name in awaited:
+                continue
+            if moving and moving.order in under_way:
+                continue
+            if moving and moving.phase == "sealed":
+                row = replace(row, sealed_by=moving.order, handed_to=moving.peer)
+            if end and (end.role == "superseded" or end.order in promoted):
+                note = (
+                    f"The old copy, from before a failover to {end.peer}. It may have later writes."
+                )
+                row = replace(row, standby=end.order, note=note)
+            rows.append(row)
+    return rows
+
+
+def known_failovers(cluster: ClusterState) -> set[str]:
+    """The IDs of the standbys that have been promoted, by the PVs and by the disks."""
+    loose = (one for _, pool in cluster.pools() for one in pool.orphans)
+    found = {order for one in loose for order in one.failovers}
+    return found.union(*map(failovers_of, cluster.own_volumes()))
+
+
+def _standbys(cluster: ClusterState) -> list[OrphanRow]:
+    orders = filter(None, map(order_of, cluster.own_volumes()))
+    ordered = {one for order in orders for one in (order.id, order.former)}
+    named = set(map(handle_of, cluster.own_volumes()))
     return [
-        OrphanRow(
-            name=name_in(orphan.id),
-            kind="snapshot" if orphan.snapshot else "volume",
-            node=report.name,
-            pool=pool.name,
-            id=orphan.id,
-            size_bytes=orphan.size_bytes,
-            filesystem=orphan.filesystem,
-            namespace=orphan.claim_namespace,
-            claim=orphan.claim_name,
-            created=orphan.created,
-            left_claim=orphan.released,
-            without_data=name_in(orphan.id) in pool.without_data,
-            storage_id=orphan.storage_id,
-            sealed_by=sealed.order if sealed else "",
-            handed_to=sealed.peer if sealed else "",
+        replace(
+            _row(node, pool, end.stored),
+            kind="standby",
+            standby=end.order,
+            whole=end.whole,
+            note=f"{'A' if end.whole else 'An incomplete'} standby of a volume on {end.peer}.",
         )
-        for report in cluster.reports
-        for pool in report.status.pools
-        for orphan in pool.orphans
-        if named.isdisjoint({(names.node_label(report.name), orphan.id), ("", orphan.id)})
-        if name_in(orphan.id) not in awaited
-        if not ((moving := pool.moving_of(name_in(orphan.id))) and moving.order in under_way)
-        for sealed in [moving if moving and moving.phase == "sealed" else None]
+        for node, pool in cluster.pools()
+        for end in pool.copies
+        if end.stored and end.order not in ordered and end.stored.id not in named
     ]
+
+
+def _row(node: str, pool: PoolReport, orphan: Orphan) -> OrphanRow:
+    return OrphanRow(
+        name=name_in(orphan.id),
+        kind="snapshot" if orphan.snapshot else "volume",
+        node=node,
+        pool=pool.name,
+        id=orphan.id,
+        size_bytes=orphan.size_bytes,
+        filesystem=orphan.filesystem,
+        namespace=orphan.claim_namespace,
+        claim=orphan.claim_name,
+        created=orphan.created,
+        left_claim=orphan.released,
+        without_data=name_in(orphan.id) in pool.without_data,
+        storage_id=orphan.storage_id,
+        failovers=orphan.failovers,
+    )
 
 
 def _released(cluster: ClusterState) -> list[OrphanRow]:

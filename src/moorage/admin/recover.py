@@ -10,6 +10,7 @@ from moorage.admin import orphan_objects, orphans, volume_locations
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.moves import lost
 from moorage.admin.orphans import OrphanRow
+from moorage.admin.standbys import recovery as standby_recovery
 from moorage.admin.steps import Plan, PlanStep
 from moorage.api import parameters
 from moorage.api.moves import stem
@@ -31,7 +32,12 @@ class ClaimDefaults(NamedTuple):
 
 
 def recover_all(
-    cluster: ClusterState, namespace: str, defaults: ClaimDefaults, besides: Collection[str] = ()
+    cluster: ClusterState,
+    namespace: str,
+    defaults: ClaimDefaults,
+    besides: Collection[str] = (),
+    *,
+    promote: bool = False,
 ) -> Plan:
     """The plan to reserve each volume that has no PV for the claim that it last had."""
     by_claim = defaultdict(list)
@@ -40,14 +46,15 @@ def recover_all(
             orphan.sealed_by and lost.has_successor(cluster, orphan.name)
         ):
             continue
-        if orphan.kind == "volume" and orphan.claim and namespace in ("", orphan.namespace):
+        if orphan.kind != "snapshot" and orphan.claim and namespace in ("", orphan.namespace):
             by_claim[Key(orphan.namespace, orphan.claim)].append(orphan)
     plan, shared = Plan(), volume_locations.shared_storage(cluster)
-    for key, candidates in sorted(by_claim.items()):
-        # A released PV needs no recovery, but it may be the one that the claim should get.
-        if all(one.released for one in candidates):
-            continue
+    for key, found in sorted(by_claim.items()):
         try:
+            candidates = standby_recovery.candidates(cluster, key, found, promote=promote)
+            # A released PV needs no recovery, but it may be the one that the claim should get.
+            if all(one.released for one in candidates):
+                continue
             for places in filter(None, (shared.get(one.storage_id) for one in candidates)):
                 raise Conflict(
                     f"{key} is not recovered. {volume_locations.explain_sharing(places)}"
@@ -80,7 +87,7 @@ def require_every_pool(cluster: ClusterState) -> None:
 
 
 def adopt(cluster: ClusterState, orphan: OrphanRow, owner: Key, defaults: ClaimDefaults) -> Plan:
-    if orphan.kind == "volume":
+    if orphan.kind != "snapshot":
         return Plan([_reserve(cluster, orphan, owner, defaults)])
     if cluster.snapshots.get(owner):
         raise Conflict(f"The snapshot {owner} exists. Give another name with --as.")
@@ -126,6 +133,10 @@ def _reserve(
             f"The data of {_describe(orphan)} is missing, so {key} can't have it. "
             "Restore the data, or remove its record with `moorage orphans delete`."
         )
+    if not orphan.whole:
+        raise WrongState(
+            f"{_describe(orphan)} is an incomplete standby, so it can only be deleted."
+        )
     _require_bindable(cluster, orphan, key, claim)
     # A claim that has lost its PV takes it back only if that holds its UID.
     uid = claim.uid if claim and claim.spec.volume_name else None
@@ -137,6 +148,8 @@ def _reserve(
         description += (
             f" A move had handed it over to {orphan.handed_to}, so it may be out of date."
         )
+    if orphan.kind == "standby":
+        description += " That promotes a standby, which lacks its volume's last writes."
     if orphan.released and (released := cluster.volumes.named(orphan.name)):
         change = {"spec": {"claimRef": reference}}
         return PlanStep(description, functools.partial(kube.patch, released, change))
@@ -157,7 +170,8 @@ def _require_bindable(
         taken = volume.spec.claim_ref and volume.spec.claim_ref.key == key
         if taken and volume.status.phase != "Released":
             where = f" on {node}" if (node := cluster.locate(volume).node) else ""
-            raise Conflict(f"{key} has the PV {volume.name}{where}, not {_describe(orphan)}. {fix}")
+            other = f"its old copy on {orphan.node}" if orphan.superseded else _describe(orphan)
+            raise Conflict(f"{key} has the PV {volume.name}{where}, not {other}. {fix}")
     if claim is None:
         return
     being_made = claim.wants_volume and admission.of(claim)

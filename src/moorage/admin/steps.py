@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.objects import Body, Object
-from moorage.util.errors import Unavailable
+from moorage.util.errors import MoorageError, Unavailable, WrongState
 
 _TIMEOUT_SECONDS = 120
 _POLL_SECONDS = 0.2
@@ -20,6 +20,7 @@ class PlanStep(NamedTuple):
     description: str
     take: Callable[[], Awaitable[object]]
     details: Sequence[str] = ()  # more lines, for a step that does several things
+    shown: Sequence[str] = ()  # in place of both, with figures that may change while it waits
 
 
 @dataclass
@@ -37,7 +38,35 @@ class Plan:
 
     @property
     def descriptions(self) -> list[str]:
-        return [line for step in self.steps for line in (step.description, *step.details)]
+        return [line for one in self.steps for line in one.shown or (one.description, *one.details)]
+
+    @property
+    def terms(self) -> list[str]:
+        """What the admin agrees to."""
+        return Plan([step._replace(shown=()) for step in self.steps]).descriptions
+
+
+def side_by_side(batches: Sequence[Sequence[PlanStep]], at_once: int, failed: str) -> PlanStep:
+    """One step that takes these, a batch after another. One that fails stops no other."""
+
+    async def take() -> None:
+        turns, failures = asyncio.Semaphore(at_once), []
+
+        async def run(step: PlanStep) -> None:
+            async with turns:
+                try:
+                    await step.take()
+                except MoorageError as error:
+                    failures.append(f"{step.description} {error}")
+
+        for batch in batches:
+            await asyncio.gather(*map(run, batch))
+        if failures:
+            raise WrongState("\n".join([failed, *failures]))
+
+    whole = Plan([step for batch in batches for step in batch])
+    heading, *details = whole.terms
+    return PlanStep(heading, take, details, whole.descriptions)
 
 
 async def retry_on_conflict(

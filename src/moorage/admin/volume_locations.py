@@ -83,6 +83,7 @@ def require_not_moved(cluster: ClusterState, chosen: list[StorageObject]) -> Non
 def advise_on_absent(node: str) -> str:
     return (
         "Bring the node back, or put its disks in another node. "
+        f"Claims that have standbys can go on after `moorage failover --node {node}`. "
         f"If the disks are gone for good, run `moorage forget-node {node}`."
     )
 

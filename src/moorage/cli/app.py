@@ -66,7 +66,7 @@ def _run_daemon(context: typer.Context) -> None:
 
 for _look in (inspect.status, inspect.volumes, inspect.snapshots, inspect.explain, inspect.doctor):
     app.command(rich_help_panel="Look")(_look)
-for _move in (moving.move, moving.drain):
+for _move in (moving.move, moving.drain, moving.failover):
     app.command(rich_help_panel="Move")(_move)
 for _repair in (repair.rollback, repair.recover, repair.forget_node, repair.forget_pool):
     app.command(rich_help_panel="Repair")(_repair)

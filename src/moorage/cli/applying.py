@@ -30,7 +30,7 @@ def apply(
 
     async def take_steps(cluster: ClusterState) -> None:
         # The prompt may have waited for hours, and the answer was about what it showed.
-        if (fresh := await make_plan(cluster)).descriptions != plan.descriptions:
+        if (fresh := await make_plan(cluster)).terms != plan.terms:
             raise WrongState("The cluster changed meanwhile, so nothing was done. Run this again.")
         for step in fresh.steps:
             await step.take()

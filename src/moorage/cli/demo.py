@@ -12,7 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from moorage.cli.demo_drain import drain_under_a_writer
+from moorage.cli.demo_writer import drain_under_a_writer, kill_the_writers_node
 from moorage.cli.sandbox import progress
 from moorage.sandbox import cluster, images, interrupts
 from moorage.sandbox.cluster import Sandbox
@@ -239,6 +239,13 @@ def delete_everything(demo: Demo) -> None:
     demo.show(["Node", "Free at first", "With the volumes", "Free now"], rows)
 
 
+def lose_node(demo: Demo) -> None:
+    demo.sandbox.kubectl("uncordon", *demo.sandbox.nodes)
+    source, target, writes, lost = kill_the_writers_node(demo.sandbox)
+    row = ["ledger-0", f"[red]{source}", target, f"[green]{writes}", f"the last {lost:.1f} s"]
+    demo.show(["Pod", "Dead node", "Is on", "Writes in the standby", "Writes lost"], [row])
+
+
 STEPS: list[tuple[str, Callable[[Demo], None]]] = [
     ("Draining the node of a pod that holds 256Mi, and syncs a write every 20 ms", drain_node),
     ("Running a StatefulSet whose pods each ask for 1Gi and write random data", write_data),
@@ -248,6 +255,7 @@ STEPS: list[tuple[str, Callable[[Demo], None]]] = [
     ("Growing db-1's volume to 2Gi while it runs", expand_volume),
     ("Cordoning the snapshot's node, and restoring it on the other", restore_elsewhere),
     ("Deleting the StatefulSet, the claims and the snapshot", delete_everything),
+    ("Giving a writing pod a standby, killing its node, and failing over", lose_node),
 ]
 
 

@@ -74,11 +74,14 @@ async def volumes(
             *(row.namespace, row.claim, row.node, row.pool, human_size(row.size_bytes), used),
             *map(printing.percentage, (row.used_percent, row.inodes_used_percent)),
             *(row.status, row.volume, row.pods),
+            *[row.standby.short if row.standby else ""] * has_standbys,
         ]
 
     scope = await _scope(cluster, namespace, all_namespaces, node)
     rows = await listing.volumes(cluster, scope, node)
+    has_standbys = any(row.standby for row in rows)
     headings = "NAMESPACE CLAIM NODE POOL SIZE USED USE% IUSE% STATUS VOLUME PODS"
+    headings += " STANDBY" * has_standbys
     columns = Columns(headings, wrapped="PODS", optional="VOLUME POOL USED PODS")
     printing.items(rows, output, columns, cells, _none_found("volumes", scope, node))
 

@@ -10,6 +10,7 @@ from moorage.admin import recover as recovery
 from moorage.admin.cluster_state import ClusterState
 from moorage.admin.moves import lost
 from moorage.admin.rollback import plan as rolling_back
+from moorage.admin.standbys import recovery as standby_recovery
 from moorage.admin.steps import Plan
 from moorage.api import names
 from moorage.api.parameters import POOL_NAME
@@ -68,15 +69,20 @@ def list_orphans(
         return [row for row in rows if node in ("", row.node) and only in ("", row.namespace)]
 
     def cells(row: orphans.OrphanRow) -> list[printing.Cell]:
+        kind = "released PV" if row.released else "superseded" if row.superseded else row.kind
         return [
-            *(row.name, "released PV" if row.released else row.kind, row.node, row.pool),
+            *(row.name, kind, row.node, row.pool),
             *(human_size(row.size_bytes), row.filesystem or "block", row.created),
             row.claim and f"{row.namespace}/{row.claim}",
+            *[row.note] * has_notes,
         ]
 
     rows = flags.on_cluster(find, kubeconfig, context)
-    headings = "NAME KIND NODE POOL SIZE FORMAT CREATED MADE-FOR"
-    columns = printing.Columns(headings, optional="FORMAT POOL CREATED KIND")
+    has_notes = any(row.note for row in rows)
+    headings = "NAME KIND NODE POOL SIZE FORMAT CREATED MADE-FOR" + " NOTE" * has_notes
+    columns = printing.Columns(
+        headings, wrapped="NOTE" * has_notes, optional="FORMAT POOL CREATED KIND"
+    )
     printing.items(rows, output, columns, cells, "No orphans were found.")
 
 
@@ -131,6 +137,9 @@ async def recover(
     skip_unread: Annotated[
         bool, typer.Option("--skip-unread", help="Go on despite unhealthy or unreported pools.")
     ] = False,
+    promote: Annotated[
+        bool, typer.Option("--promote", help="Take the standby of a volume that no node has.")
+    ] = False,
     storage_class: _Class = "",
     access_mode: _Mode = AccessMode.NODE,
 ) -> Plan:
@@ -141,9 +150,10 @@ async def recover(
     lookup.require_class(cluster, storage_class)
     printing.note(await lookup.check_namespace(cluster, only))
     defaults = recovery.ClaimDefaults(storage_class, access_mode)
-    moved, handled = lost.plan(cluster, only)
-    plan = await repoint.repoint_all(cluster, only) + moved
-    return plan + recovery.recover_all(cluster, only, defaults, handled)
+    failed_over, promoted = standby_recovery.plan(cluster, only, promote=promote)
+    moved, handled = lost.plan(cluster, only, promoted)
+    plan = await repoint.repoint_all(cluster, only) + failed_over + moved
+    return plan + recovery.recover_all(cluster, only, defaults, handled | promoted, promote=promote)
 
 
 @flags.command(apply)

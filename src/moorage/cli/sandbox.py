@@ -95,6 +95,21 @@ def restart(
     Sandbox(directory).restart(node, reboot=reboot)
 
 
+_Node = Annotated[str, typer.Argument(metavar="NODE", help="Like node-1.")]
+
+
+@app.command()
+def stop(directory: Directory, node: _Node) -> None:
+    """Cut a node off and kill it, as a power cut would."""
+    Sandbox(directory).stop(node)
+
+
+@app.command()
+def start(directory: Directory, node: _Node) -> None:
+    """Bring a stopped node back with its disks, and return when it is Ready."""
+    Sandbox(directory).start(node)
+
+
 @app.command()
 def down(directory: Directory) -> None:
     """Remove the sandbox and its volumes, even after a crash."""

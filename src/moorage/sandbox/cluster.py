@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from moorage.sandbox import network
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.directory import SandboxDirectory
 from moorage.sandbox.kubectl import Kubectl
@@ -55,6 +56,24 @@ class Sandbox:
             self.nodes[name].agent.restart()
         else:
             self.control_plane.controller.restart()
+
+    def stop(self, name: str) -> None:
+        """Cut a node off and kill it, so that the others get no word of its end."""
+        machine = self._node(name).machine
+        with self.directory.locked():
+            if machine.is_running:
+                network.disconnect(machine, self.control_plane.machine)
+            machine.power_off()
+
+    def start(self, name: str) -> None:
+        """Boot a node that was stopped, with its disks."""
+        if not (node := self._node(name)).machine.is_running:
+            self._reboot(node)
+
+    def _node(self, name: str) -> SandboxNode:
+        if name not in self.nodes:
+            raise NotFound(f"There is no node {name!r}. Choose from {', '.join(self.nodes)}.")
+        return self.nodes[name]
 
     def load_image(self, archive: Path) -> None:
         """Give every node the images in an OCI archive, now and after each reboot."""

@@ -1,5 +1,6 @@
 """The control plane or a node, as the host sees it."""
 
+import contextlib
 import os
 import shlex
 import socket
@@ -75,6 +76,12 @@ class Machine:
         loops.release(self.disk, timeout)
 
     @property
+    def is_running(self) -> bool:
+        with contextlib.suppress(Unavailable):
+            return bool(self.pid)
+        return False
+
+    @property
     def pid(self) -> int:
         """The PID of the machine's first process, as the host numbers it."""
         try:
@@ -86,8 +93,8 @@ class Machine:
         except (OSError, ValueError):
             pass
         raise Unavailable(
-            f"{self.name} is not running. Bring a node back with `moorage sandbox restart "
-            "--reboot`, or start afresh with `moorage sandbox down` and `up`."
+            f"{self.name} is not running. Bring a node back with `moorage sandbox start`, "
+            "or start afresh with `moorage sandbox down` and `up`."
         )
 
     def path(self, path: str) -> Path:

@@ -55,6 +55,10 @@ def connect(node: Machine, control_plane: Machine) -> None:
     )
 
 
+def disconnect(node: Machine, control_plane: Machine) -> None:
+    _ip(control_plane, f"link set {port(node)} down")
+
+
 def _ip(machine: Machine, *lines: str) -> None:
     machine.run("ip", "-batch", "-", stdin="".join(f"{line}\n" for line in lines))
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from moorage.admin import lookup, usage
 from moorage.admin.cluster_state import ClusterState
-from moorage.admin.explain import admitted, mounting, pending, storage
+from moorage.admin.explain import admitted, mounting, pending, standby, storage
 from moorage.admin.explain.explanation import (
     RUN_DOCTOR,
     DatedEvent,
@@ -30,7 +30,7 @@ async def explain(facts: Facts, claim: Claim, pod: Pod | None = None) -> Explana
     """Explain the claim, as this pod's if several wait for it."""
     events = await events_of(facts.cluster, claim)
     return replace(
-        await _explain(facts, claim, pod, events),
+        standby.added_to(await _explain(facts, claim, pod, events), facts, claim, events),
         claim=str(claim.key),
         phase="Terminating" if claim.deleting else claim.status.phase,
         events=latest(events),

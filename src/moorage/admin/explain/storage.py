@@ -26,6 +26,11 @@ def fault(facts: Facts, stored: StorageObject) -> Explanation | None:
     end = report.moving_of(name) if report else None
     if (end and end.phase == "sealed") or (not report and lost.has_successor(cluster, name)):
         return Explanation("It was moved, and the cluster has lost that.", "Run `moorage recover`.")
+    if report and (own := report.standby_of(name)) and own.role == "superseded":
+        return Explanation(
+            f"It has failed over to {own.peer}, and the cluster has lost that.",
+            "Run `moorage recover`.",
+        )
     if report and not volume_locations.has_data(cluster, stored):
         return Explanation(f"Its data is missing from pool {pool} on {node}.", report.message)
     return None

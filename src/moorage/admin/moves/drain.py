@@ -8,6 +8,7 @@ from moorage.admin.cluster_state import ClusterState, StorageObject, handle_of, 
 from moorage.admin.moves import move
 from moorage.admin.moves.request import NO_ORDER, Mover
 from moorage.admin.moves.scope import Scope
+from moorage.admin.standbys import relocation
 from moorage.admin.steps import Plan, PlanStep
 from moorage.api import names
 from moorage.api.moves import stem
@@ -45,8 +46,9 @@ async def plan(cluster: ClusterState, scope: Scope, mover: Mover) -> Plan:
         description = f"Cordon {scope.node}, so that it gets no new volumes."
         result.steps.append(PlanStep(description, lambda: steps.patch(cluster.kube, node, cordon)))
     if batches := [batch for batch in planning.moves.values() if batch]:
-        heading, *details = Plan([step for batch in batches for step in batch]).descriptions
-        result.steps.append(PlanStep(heading, lambda: _run(batches), details))
+        failed = "These moves failed, so it can't be removed yet."
+        result.steps.append(steps.side_by_side(batches, MOVES_AT_ONCE, failed))
+    result.steps += planning.standbys
     if result.refusals:
         result.refusals.append(f"{scope} can't be removed yet.")
     elif (result.steps or held) and mover.wait:
@@ -64,6 +66,7 @@ class _Planning:
         self, cluster: ClusterState, scope: Scope, mover: Mover, stopped: dict[str, str]
     ) -> None:
         self.moves: dict[bool, list[PlanStep]] = {True: [], False: []}  # by whether of claims
+        self.standbys: list[PlanStep] = []
         self.refusals: list[str] = []
         self.stopped = stopped
         self._cluster, self._scope, self._mover = cluster, scope, mover
@@ -95,6 +98,8 @@ class _Planning:
                 raise
             except MoorageError as error:
                 self.refusals.append(str(error))
+        leaving = await relocation.plan(cluster, self._planner, self._scope, held, self._mover)
+        self.standbys, self.refusals = leaving.steps, self.refusals + leaving.refusals
         unowned = (one for one in orphans.find(cluster) if not one.released)
         if left := [
             one.name for one in unowned if one.node == self._scope.node and one.name in held
@@ -188,23 +193,6 @@ def _turn(stored: StorageObject) -> tuple[bool, int, str]:
     if isinstance(stored, PersistentVolume):
         return False, -stored.spec.capacity.bytes, stored.name
     return True, -stored.status.restore_size, stored.name
-
-
-async def _run(batches: list[list[PlanStep]]) -> None:
-    """One that fails stops no other."""
-    turns, failures = asyncio.Semaphore(MOVES_AT_ONCE), []
-
-    async def run(step: PlanStep) -> None:
-        async with turns:
-            try:
-                await step.take()
-            except MoorageError as error:
-                failures.append(f"{step.description} {error}")
-
-    for batch in batches:
-        await asyncio.gather(*map(run, batch))
-    if failures:
-        raise WrongState("\n".join(["These moves failed, so it can't be removed yet.", *failures]))
 
 
 async def _conclude(scope: Scope, mover: Mover) -> None:

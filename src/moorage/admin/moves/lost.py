@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from moorage.admin import orphans, repoint, steps
 from moorage.admin.cluster_state import ClusterState, StorageObject, handle_of, owner_key
@@ -23,10 +23,13 @@ from moorage.util.errors import Conflict, MoorageError, WrongState
 _ANSWER_SECONDS, _POLL_SECONDS = 30, 0.2
 
 
-def plan(cluster: ClusterState, namespace: str) -> tuple[Plan, set[str]]:
+def plan(
+    cluster: ClusterState, namespace: str, besides: Collection[str] = ()
+) -> tuple[Plan, set[str]]:
     """The plan, and the names of the orphans that it deals with."""
     found, handled = Plan(), set()
     loose = [one for one in orphans.find(cluster) if one.kind == "volume" and not one.released]
+    loose = [one for one in loose if one.name not in besides]
     under_way = {move.order for move in cluster.moves if move.status.phase != "Failed"}
     for volume in sorted(cluster.own_volumes(), key=lambda one: one.name):
         name, pool = name_in(handle_of(volume)), cluster.locate(volume).report
@@ -127,10 +130,8 @@ def _is_unfinished(pool: PoolReport, name: str) -> bool:
 def _is_later_copy(orphan: OrphanRow, volume: PersistentVolume) -> bool:
     name, claim = name_in(handle_of(volume)), volume.spec.claim_ref
     family = stem(name), volume_name(claim.uid if claim else "")
-    was_moved = orphan.name != stem(orphan.name)
-    return (
-        was_moved and orphan.name != name and stem(orphan.name) in family and not orphan.sealed_by
-    )
+    was_moved, spare = orphan.name != stem(orphan.name), orphan.sealed_by or orphan.superseded
+    return was_moved and orphan.name != name and stem(orphan.name) in family and not spare
 
 
 def _following(cluster: ClusterState, volume: PersistentVolume, later: list[OrphanRow]) -> PlanStep:

@@ -79,12 +79,14 @@ class Mover:
     async def _follow(self, move: VolumeMove) -> None:
         flags = f"volumemove {move.name} -n {move.key.namespace}"
         if not self.wait:
-            self.say(f"See `kubectl get {flags} -o wide`. Deleting it cancels it.")
+            undoing = " Deleting it cancels it." * (not move.spec.failover)
+            self.say(f"See `kubectl get {flags} -o wide`.{undoing}")
             return
         try:
             ended = await self._until_ended(move)
         except asyncio.CancelledError:
-            self.say(f"The move goes on. To cancel it, run `kubectl delete {flags}`.")
+            undoing = f" To cancel it, run `kubectl delete {flags}`." * (not move.spec.failover)
+            self.say(f"The move goes on.{undoing}")
             raise
         if BY_COMMAND in move.labels:  # its Events stay
             await self.kube.delete(ended)
@@ -114,6 +116,7 @@ class Mover:
                 said, said_at = (status.phase, status.message), now
             if status.phase == "Done":
                 done_at = done_at or now
-                removed = not status.members or status.source_report.state == "Removed"
+                kept = not status.members or move.spec.failover
+                removed = kept or status.source_report.state == "Removed"
                 if removed or now - done_at > _CLEAN_UP_SECONDS:
                     return move

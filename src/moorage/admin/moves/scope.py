@@ -49,7 +49,8 @@ class Scope:
         found: set[str] = set()
         for pool in self.pools(report):
             if not self.device:
-                found |= {*pool.volumes, *pool.snapshots, *(one.name for one in pool.moving)}
+                found |= {*pool.volumes, *pool.snapshots}
+                found |= {one.name for one in pool.moving} | {one.name for one in pool.copies}
             elif disk := self.disk_of(pool):
                 found.update(pool.names_on(disk))
         return found
