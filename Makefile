@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -p no:cacheprovider $(ARGS)
 
-.PHONY: setup demo check test test-quick test-packages test-storage test-clusters test-oldest faults soak bench lint stubs
+.PHONY: setup demo check test test-quick test-packages test-storage test-clusters test-long test-oldest faults soak bench lint stubs
 
 setup: .venv/.installed
 
@@ -33,19 +33,24 @@ test-packages:
 # In a mount namespace of its own, or one that the other lane makes could keep its mounts alive.
 # The tests with sandboxes of their own fill the time until the guest is done.
 test-storage: setup
-	unshare --mount $(PYTEST) tests --ignore=tests/cluster
+	unshare --mount $(PYTEST) tests --ignore=tests/cluster -m "not long"
 
 test-clusters: lint
-	$(PYTEST) tests/cluster
+	$(PYTEST) tests/cluster -m "not long"
+
+# Those that wait longest for Kubernetes' timers or for the emulated guest.
+test-long: setup test-packages
+	unshare --mount $(PYTEST) tests --ignore=tests/cluster -m long
+	$(PYTEST) tests/cluster -m long
 
 # On the oldest Kubernetes that the chart accepts.
 test-oldest: setup test-packages
-	MOORAGE_KUBERNETES=1.30 $(PYTEST) tests/cluster
+	MOORAGE_KUBERNETES=1.30 $(PYTEST) tests/cluster -m "not long"
 
 faults: setup test-packages
 	MOORAGE_FAULTS=all unshare --mount $(PYTEST) tests/faults/test_every_step.py \
 		tests/volumes/test_postgres.py
-	MOORAGE_FAULTS=all $(PYTEST) tests/cluster/test_move_faults.py
+	MOORAGE_FAULTS=all $(PYTEST) tests/cluster/test_move_faults.py tests/cluster/test_failover.py
 
 soak: setup
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -15,6 +15,8 @@ os.environ["PATH"] += ":/usr/sbin:/sbin"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "root: needs root, or programs that `make test` installs")
+    config.addinivalue_line("markers", "long: left to `make test-long`, to keep `make test` short")
+    config.addinivalue_line("markers", "long_with(*ids): long, but only with these parameters")
     plugin.register(config)
     if not plugin.BOOT:  # the guest has no use for it, and imports slowly
         from hypothesis import settings
@@ -30,5 +32,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_itemcollected(item):
+    if (some := item.get_closest_marker("long_with")) and item.callspec.id in some.args:
+        item.add_marker(pytest.mark.long)
     if not _ROOT_FIXTURES.isdisjoint(item.fixturenames) or item.get_closest_marker("guest"):
         item.add_marker(pytest.mark.root)

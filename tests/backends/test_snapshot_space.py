@@ -59,6 +59,7 @@ def test_it_warns_then_refuses_and_then_gives_up_the_busy_volumes_oldest(start_d
     until(lambda: held(driver) == {"in-full": 32, "quiet": 0, "day-1": 5, "day-2": 32})
 
 
+@pytest.mark.long_with("thin")
 def test_a_heavy_writer_never_sees_an_error_and_groups_go_whole(start_driver, pool):
     driver = start_driver([pool | {"snapshotSpace": "128Mi"}])
     driver.wait_until_open()

@@ -128,6 +128,7 @@ def test_a_database_snapshotted_or_cloned_elsewhere_under_constant_writes_is_who
     until(lambda: not any(name.startswith("copy-") for name in cluster.on_disk()))
 
 
+@pytest.mark.long
 def test_a_copy_resumes_after_either_agent_dies_or_the_link_is_cut(cluster):
     wanted = filled(cluster, 64, "96Mi")
     sender = slow_down(cluster, "node-1", "4Mi")
@@ -171,6 +172,7 @@ def test_a_copy_resumes_after_either_agent_dies_or_the_link_is_cut(cluster):
     assert float(sent.split()[1]) <= 96 * MiB - offsets[-1]
 
 
+@pytest.mark.long
 def test_a_damaged_copy_is_made_again_and_a_deleted_one_leaves_nothing(cluster):
     wanted = filled(cluster, 24)
     sender = slow_down(cluster, "node-1", "4Mi")

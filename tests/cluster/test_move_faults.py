@@ -1,6 +1,5 @@
 """Whatever befalls a move, it ends with one right copy. `make faults` strikes at every step."""
 
-import contextlib
 import itertools
 import os
 
@@ -23,22 +22,12 @@ def other_than(cluster, node):
     return next(one for one in reversed(cluster.nodes) if one != node)
 
 
-@contextlib.contextmanager
-def cut_off(cluster, node):
-    link = "ip", "link", "set", network.port(cluster.sandbox.machine(node))
-    cluster.sandbox.control_plane.machine.run(*link, "nomaster")
-    try:
-        yield
-    finally:
-        cluster.sandbox.control_plane.machine.run(*link, "master", network.BRIDGE)
-
-
 def strike(cluster, victim, source, target):
     plane = cluster.sandbox.control_plane
     if victim.endswith("power"):
         cut_power(cluster.sandbox, source if victim == "source-power" else target)
     elif victim == "link":
-        with cut_off(cluster, target):
+        with cluster.cut_off(target):
             cluster.sandbox.exec(
                 source, "sh", "-c", f"! busybox ping -c1 -W2 {network.node_address(target)}"
             )
@@ -139,6 +128,7 @@ def test_a_target_that_fills_up_sends_the_move_back(cluster):
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("step", ["before", *STEPS[:4]] if EVERYTHING else ["before"])
+@pytest.mark.long
 def test_etcd_from_before_the_hand_over_starts_no_pod_on_stale_data(cluster, admin, step):
     (writer,) = writers.stateful_set(cluster)
     source, target = writer.node, other_than(cluster, writer.node)

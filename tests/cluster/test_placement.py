@@ -34,6 +34,7 @@ def burst(cluster, count, size, **spec):
 
 
 @SCHEDULERS
+@pytest.mark.long_with("moorage-scheduler")
 def test_a_burst_fills_every_pool_exactly_and_one_more_waits_for_room(cluster, scheduler):
     pods = burst(cluster, 12, "512Mi", schedulerName=scheduler)
     assert Counter(map(cluster.running, pods)) == dict.fromkeys(cluster.nodes, 4)

@@ -87,6 +87,7 @@ def test_two_claims_take_one_eviction_from_the_node_that_holds_both(cluster, sch
     vacate(cluster)
 
 
+@pytest.mark.long
 def test_slow_victims_and_a_new_leader_cost_no_second_eviction(cluster):
     cluster.claim("source", node="node-3")
     cluster.bound("source")
@@ -115,6 +116,7 @@ def test_a_node_with_spare_cpu_is_proposed_before_one_with_more_room(cluster):
     assert evictions(cluster) == []
 
 
+@pytest.mark.long
 def test_an_eviction_from_a_node_that_cannot_hold_the_sum_is_not_repeated(cluster):
     cluster.cordon("node-3")
     occupy(cluster, "node-1")

@@ -56,6 +56,7 @@ def test_a_frozen_pod_can_end_while_the_controller_has_yet_to_label_its_claim(cl
     assert not cluster.list("pod")
 
 
+@pytest.mark.long
 def test_a_frozen_volume_that_is_resized_holds_up_nothing_else(cluster):
     cluster.claim("data", "300Mi", "moorage")
     start(cluster, "app", IDLE)

@@ -10,6 +10,7 @@ from tests.support.cluster import node_of
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_no_write_is_lost_and_nothing_leaks_and_planted_faults_are_found(cluster):
     soak = Soak(cluster.sandbox, seed=1, kinds=("block", "ext4", "xfs"), longest_fault=2)
     try:

@@ -33,6 +33,7 @@ def create(driver, members):
     ],
     ids="+".join,
 )
+@pytest.mark.long_with("thick+thick:block+thin")
 def test_a_group_snapshot_keeps_the_order_of_writes_across_its_members(driver, members):
     volumes = create(driver, members)
     with workloads.in_turn(counters(volumes)) as writer:
