@@ -18,6 +18,7 @@ def pool_on(home, size, name="thin.img"):
 
 
 @pytest.mark.guest
+@pytest.mark.long
 def test_it_has_instant_snapshots_stays_allocated_and_can_be_enlarged(start_driver, home):
     driver, file = start_driver([pool_on(home, "96Mi")]), home / "disk/moorage/thin.img"
     driver.wait_until_open()

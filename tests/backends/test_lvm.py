@@ -123,6 +123,7 @@ def test_a_suspended_volume_is_resumed_and_a_missing_disk_spares_the_rest(driver
     until(lambda: driver.pool().healthy)
 
 
+@pytest.mark.long
 def test_a_disk_that_is_gone_for_good_is_given_up_by_the_steps_in_the_message(
     driver, add_pool, home
 ):

@@ -28,6 +28,7 @@ def held(driver):
     return {one.name: round(one.held_bytes / MiB) for one in driver.pool().snapshots if one.ready}
 
 
+@pytest.mark.long_with("thin")
 def test_it_warns_then_refuses_and_then_gives_up_the_busy_volumes_oldest(start_driver, pool):
     driver = start_driver([pool])
     driver.wait_until_open()

@@ -23,6 +23,7 @@ def probed(devices):
     return [one for one in devices if "ID_FS_TYPE=ext4" in disks.run("udevadm", "info", one)]
 
 
+@pytest.mark.long
 def test_the_host_probes_no_volume_and_still_probes_its_own_devices(start_driver, home):
     for_lvm, whole = (str(disks.make_device(home / f"{n}.dev", 35 * MiB)) for n in "ab")
     driver = start_driver(

@@ -56,6 +56,7 @@ def in_a_refresh(cluster, node):
 
 
 @pytest.mark.timeout(3000 if EVERYTHING else 400)
+@pytest.mark.long
 def test_postgresql_fails_over_by_itself_once_its_node_is_out_of_service(cluster, admin):
     template, moments = postgres_pods.template(cluster), random.Random(18)
     (writer,) = writers.stateful_set(

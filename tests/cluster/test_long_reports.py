@@ -53,6 +53,7 @@ def crowded(cluster):
             file.unlink(missing_ok=True)
 
 
+@pytest.mark.long
 def test_a_node_with_too_many_orphans_still_reports_and_each_can_be_reached(
     cluster, admin, crowded
 ):

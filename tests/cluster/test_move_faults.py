@@ -41,6 +41,7 @@ SOME = [("source", "Stopped"), ("target", "Stopping"), ("leader", "HandingOver")
 
 
 @pytest.mark.timeout(3600 if EVERYTHING else 300)
+@pytest.mark.long
 def test_a_move_outlasts_a_failure_at_any_step(cluster):
     (writer,) = writers.stateful_set(cluster)
     for victim, step in itertools.product(VICTIMS, STEPS) if EVERYTHING else SOME:
@@ -204,6 +205,7 @@ def test_a_move_whose_target_is_gone_for_good_gives_its_volume_back(cluster, adm
     admin("orphans", "delete", orphan["name"], "--yes")
 
 
+@pytest.mark.long
 def test_a_source_that_is_left_sealed_is_released_only_on_its_targets_word(cluster, admin):
     source, made = committed_but_unused(cluster)
     with cluster.stopped(cluster.sandbox.control_plane.controller):

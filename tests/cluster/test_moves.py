@@ -124,6 +124,7 @@ def test_explain_names_the_move_that_brings_a_pods_claims_together(cluster, moor
     assert cluster.running("mover") == "node-1"
 
 
+@pytest.mark.long
 def test_a_drain_empties_a_node_of_volumes_and_snapshots(cluster, moorage):
     (writer,) = writers.stateful_set(cluster, metadata={"labels": {"app": "db"}})
     node = writer.node

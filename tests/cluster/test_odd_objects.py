@@ -96,6 +96,7 @@ def exits(daemons):
     return [daemon.exits for daemon in daemons]
 
 
+@pytest.mark.long
 def test_odd_objects_stop_spin_and_crash_nothing(tidied):
     cluster, chance = tidied, random.Random(13)
     controller = cluster.sandbox.control_plane.controller

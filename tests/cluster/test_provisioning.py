@@ -215,6 +215,7 @@ def test_a_node_with_no_room_gives_all_of_the_claims_back_and_the_pod_runs_elsew
         cluster.sandbox.exec("node-1", "rm", hog)
 
 
+@pytest.mark.long
 def test_a_group_that_was_only_half_admitted_is_given_back(cluster):
     with cluster.stopped(cluster.sandbox.control_plane.controller):
         first, second = (cluster.claim(name, node="node-1")["metadata"]["uid"] for name in "ab")

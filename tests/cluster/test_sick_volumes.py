@@ -76,6 +76,7 @@ def test_a_frozen_volume_that_is_resized_holds_up_nothing_else(cluster):
     cluster.grown("data", "400Mi")
 
 
+@pytest.mark.long
 def test_ext4_is_mended_or_its_claim_is_told_the_steps(cluster):
     cluster.claim("data")
     start(cluster, "app", IDLE)

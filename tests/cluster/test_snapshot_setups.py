@@ -37,6 +37,7 @@ def snapshot_and_restore(cluster):
     cluster.remove("content", "again", name_of(content))
 
 
+@pytest.mark.long
 def test_volumes_work_without_the_crds_and_snapshots_start_when_they_appear(cluster):
     kubectl = cluster.sandbox.kubectl
     kubectl("delete", f"--filename={OUR_CRDS}")

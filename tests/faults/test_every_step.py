@@ -80,6 +80,12 @@ def rigs():
 
 @pytest.mark.timeout(1800 if EVERYTHING else 300)
 @pytest.mark.parametrize(("kind", "operation", "fault"), CASES)
+@pytest.mark.long_with(
+    "default-ResizeXfs-KILL",
+    "default-Rollback-KILL",
+    "default-GroupSnapshot-KILL",
+    "default-Move-KILL",
+)
 def test_the_invariants_hold_and_the_operation_can_be_repeated(
     rigs, kind, operation, fault, record_property
 ):

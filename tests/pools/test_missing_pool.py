@@ -50,7 +50,7 @@ def require_missing(driver, volume):
 
 
 @on()
-@pytest.mark.long_with("thick")
+@pytest.mark.long_with("thick", "projects")
 def test_a_pool_is_missing_until_its_disk_returns_or_is_given_up(home, kind):
     bay = Bay(home, kind)
     bay.insert("first")

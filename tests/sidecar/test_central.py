@@ -17,6 +17,7 @@ EBS = "ebs.csi.aws.com"
 Rpc = csi.ControllerServiceCapability.RPC
 
 
+@pytest.mark.long
 def test_a_standby_takes_over_and_does_every_job_with_topology_from_csi_nodes(cluster):
     cluster.install(FOREIGN, storageCapacity=True)
     proxy = cluster.proxy(FOREIGN, "node-1")
