@@ -121,6 +121,10 @@ class Pod(Object, frozen=True):
         return [Key(self.metadata.namespace, name) for name in sorted(names)]
 
     @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
     def unscheduled_reason(self) -> str:
         """The reason for the scheduler's last failure: Unschedulable, SchedulerError, or none."""
         failed = (

@@ -73,20 +73,12 @@ def received(target: Volume, origin: Volume, token: str) -> Volume:
     """The record of a target after a whole pass, given its source's record."""
     assert target.move
     return replace(
-        target,
+        target.as_copy_of(origin),
         move=replace(target.move, base=token),
-        claim=origin.claim,
-        released=origin.released,
-        contents=origin.contents,
-        outgrown=origin.outgrown or target.size > origin.size,
-        root_mode=origin.root_mode,
-        mkfs_options=origin.mkfs_options,
-        created=origin.created,
         group=origin.group,
         source=origin.source if origin.snapshot else origin.id,
         generation=origin.generation + 1,
         standby=origin.standby,
-        failovers=origin.failovers,
     )
 
 

@@ -219,6 +219,20 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
         """Whether a rollback may have left its data torn, or gone."""
         return bool(self.rollback and self.rollback.phase == "started")
 
+    def as_copy_of(self, origin: "Volume") -> "Volume":
+        """The record of a copy that may take its source's place, once it has that one's data."""
+        return replace(
+            self,
+            claim=origin.claim,
+            released=origin.released,
+            contents=origin.contents,
+            outgrown=origin.outgrown or self.size > origin.size,
+            root_mode=origin.root_mode,
+            mkfs_options=origin.mkfs_options,
+            created=origin.created,
+            failovers=origin.failovers,
+        )
+
     def aborted(self) -> "Volume":
         """The record of a creation that won't finish. Only a copy can have written anything."""
         return replace(self, state="deleting", resume=None, wiped=0 if self.source else self.size)

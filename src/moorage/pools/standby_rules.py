@@ -124,17 +124,9 @@ def require_follows(copy: Volume, origin: Volume) -> None:
 def refreshed(copy: Volume, origin: Volume, **fields: object) -> Volume:
     """The record of a copy that holds an instant, given its source's record at that instant."""
     return replace(
-        changed(copy, **fields),
-        claim=origin.claim,
-        released=origin.released,
-        contents=origin.contents,
-        outgrown=origin.outgrown or copy.size > origin.size,
-        root_mode=origin.root_mode,
-        mkfs_options=origin.mkfs_options,
-        created=origin.created,
+        changed(copy.as_copy_of(origin), **fields),
         source=origin.id,
         generation=origin.generation,
-        failovers=origin.failovers,
         resume=None,
         delivered=True,
     )

@@ -238,7 +238,7 @@ class _Steps:
         users = await self._cluster.scheduled_pods(namespace := self._order.namespace)
         keys = (Key(namespace, one.claim) for one in self._order.members)
         found = {pod.name: pod for key in keys for pod in users[key]}
-        live = (pod for pod in found.values() if pod.status.phase not in ("Succeeded", "Failed"))
+        live = (pod for pod in found.values() if not pod.finished)
         return sorted((pod for pod in live if not pod.deleting), key=lambda pod: pod.name)
 
     async def _evict(self, pod: Pod, *, dry_run: bool = False) -> str:

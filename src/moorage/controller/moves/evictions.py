@@ -24,7 +24,7 @@ async def on_node(kube: Kube, move: VolumeMove, node: str) -> list[Pod]:
     claims = {Key(move.key.namespace, one.name) for one in move.status.members if not one.snapshot}
     selector = Selector(fields=f"spec.nodeName={node}", namespace=move.key.namespace)
     pods = (await kube.list(Pod, selector))[0] if claims else []
-    live = (pod for pod in pods if pod.status.phase not in ("Succeeded", "Failed"))
+    live = (pod for pod in pods if not pod.finished)
     return [pod for pod in live if claims.intersection(pod.claim_keys())]
 
 

@@ -47,7 +47,7 @@ class MovePlanner:
             return None
         if spec.node and not self._caches.nodes.named(spec.node):
             raise NotFound(f"There is no node {spec.node}. `kubectl get nodes` lists them.")
-        if reason := self._agent_unfit_reason(chosen.source):
+        if reason := self.agent_unfit_reason(chosen.source):
             raise WrongState(f"Nothing can be moved from {chosen.source}: {reason}.")
         stays = self._stays(chosen, spec)
         items = chosen.named if stays else [*chosen.named, *chosen.companions]
@@ -220,17 +220,17 @@ class MovePlanner:
     def _class_of(self, item: Item) -> StorageClass | None:
         return self._caches.class_of(item.owner) if isinstance(item.owner, Claim) else None
 
-    def _agent_unfit_reason(self, node: str) -> str | None:
+    def agent_unfit_reason(self, node: str, feature: str = moves.FEATURE) -> str | None:
         if (report := self._caches.reports.named(node)) is None:
             return "no Moorage agent has reported its pools"
-        if moves.FEATURE not in report.status.features:
-            return "its agent is too old for moves"
+        if feature not in report.status.features:
+            return f"its agent is too old for {feature}s"
         return None if report.status.copies else "its agent has no --copy-endpoint (copies.enabled)"
 
     def _storage_unfit_reason(
         self, name: str, items: Sequence[Item], members: Sequence[Member]
     ) -> str | None:
-        if reason := self._agent_unfit_reason(name):
+        if reason := self.agent_unfit_reason(name):
             return reason
         node = self._caches.nodes.get(Key("", name))
         for item, member in zip(items, members, strict=True):

@@ -49,10 +49,6 @@ class FullPod(Pod, frozen=True):
 
     spec: FullPodSpec
 
-    @property
-    def finished(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
-
     def on(self, node: str) -> "FullPod":
         return replace(self, spec=replace(self.spec, node_name=node))
 

@@ -77,7 +77,7 @@ class AutomaticFailover:
             return
         pods, _ = await self._kube.list(Pod, Selector(namespace=namespace))
         users = [pod for pod in pods if {one.claim.key for one in group} & {*pod.claim_keys()}]
-        users = [pod for pod in users if pod.status.phase not in ("Succeeded", "Failed")]
+        users = [pod for pod in users if not pod.finished]
         if others := grouping.left_behind(caches, [one.volume for one in group], users):
             raise WrongState(f"Its pod also needs {first_few(others)}, with no standby.")
         digest = hashlib.sha256(group[0].volume.uid.encode()).hexdigest()[:8]

@@ -122,12 +122,9 @@ class StandbyPlanner:
         )
 
     def _agent_unfit_reason(self, node: str, role: str, new: int) -> str | None:
-        if (report := self._caches.reports.named(node)) is None:
-            return "no Moorage agent has reported its pools"
-        if standbys.FEATURE not in report.status.features:
-            return "its agent is too old for standbys"
-        if not report.status.copies:
-            return "its agent has no --copy-endpoint (copies.enabled)"
+        report = self._caches.reports.named(node)
+        if (reason := self._moves.agent_unfit_reason(node, standbys.FEATURE)) or not report:
+            return reason
         had = sum(end.role == role for pool in report.status.pools for end in pool.standbys)
         full = new and had + new > standbys.MAX_PER_NODE
         return f"it has reached the limit of {standbys.MAX_PER_NODE} standbys" if full else None
