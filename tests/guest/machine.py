@@ -4,6 +4,7 @@ It is emulated in software, has no network but loopback, and can't change the ho
 """
 
 import contextlib
+import functools
 import lzma
 import os
 import shlex
@@ -41,9 +42,12 @@ class Machine:
         self.console = home / "console.log"
         self._process = None
         self._stopped = False
+        # A copy, since pytest changes the real one meanwhile, and an exec then fails with EFAULT.
+        self._environment = dict(os.environ)
+        self._run = functools.partial(run, env=self._environment)
 
     def assemble(self):
-        self.packages = Path(run(CHECKOUT / "scripts/unpack-guest").strip())
+        self.packages = Path(self._run(CHECKOUT / "scripts/unpack-guest").strip())
         (self.kernel,) = self.packages.glob("boot/vmlinuz-*")
         self.exchange.mkdir()
         shutil.copy(HERE / "start", self.exchange)
@@ -58,7 +62,9 @@ class Machine:
         words = ["env", *passed_on, *command]
         script = f"cd {shlex.quote(str(CHECKOUT))} && {shlex.join(map(str, words))}\n"
         (self.exchange / "command").write_text(script)
-        run("mkfs.ext4", "-qF", "-O", "^has_journal", "-T", "largefile", self.home / "scratch")
+        self._run(
+            "mkfs.ext4", "-qF", "-O", "^has_journal", "-T", "largefile", self.home / "scratch"
+        )
         qemu = [
             *("qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "1536", "-no-reboot"),
             *("-nodefaults", "-display", "none", "-nic", "none", "-serial", "stdio"),
@@ -75,6 +81,7 @@ class Machine:
             self._process = subprocess.Popen(
                 ["nice", "-n", _NICENESS, "setpriv", "--pdeathsig=KILL", *qemu],
                 cwd=self.home,
+                env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -106,16 +113,22 @@ class Machine:
         shutil.copy(HERE / "init", root)
         (root / "init").chmod(0o755)
         version = self.kernel.name.removeprefix("vmlinuz-")
-        steps = run(
+        steps = self._run(
             *("modprobe", "--dirname", self.packages, "--set-version", version),
             *("--all", "--show-depends", *_MODULES_TO_REACH_THE_ROOT),
         )
         files = [line.split()[1] for line in steps.splitlines() if line.startswith("insmod")]
         for place, file in enumerate(dict.fromkeys(files)):
-            (root / "modules" / f"{place:02}.ko").write_bytes(_uncompressed(Path(file)))
+            (root / "modules" / f"{place:02}.ko").write_bytes(self._uncompressed(Path(file)))
         listing = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
         archive = self.home / "initramfs"
-        run(busybox, "cpio", "-o", "-H", "newc", "-F", archive, input=listing, cwd=root)
+        self._run(busybox, "cpio", "-o", "-H", "newc", "-F", archive, input=listing, cwd=root)
+
+    def _uncompressed(self, module):
+        if module.suffix == ".zst":
+            return subprocess.check_output(["zstd", "-dc", module], env=self._environment)
+        content = module.read_bytes()
+        return lzma.decompress(content) if module.suffix == ".xz" else content
 
 
 def disk(name):
@@ -127,9 +140,3 @@ def disk(name):
 def _share(tag, path, options):
     path = str(path).replace(",", ",,")
     return "-virtfs", f"local,mount_tag={tag},path={path},security_model=none,{options}"
-
-
-def _uncompressed(module):
-    if module.suffix == ".zst":
-        return subprocess.check_output(["zstd", "--decompress", "--stdout", module])
-    return lzma.decompress(module.read_bytes()) if module.suffix == ".xz" else module.read_bytes()

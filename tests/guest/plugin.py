@@ -1,6 +1,7 @@
 """Runs the tests marked `guest` in the guest, and reports them as if they had run here.
 
-The guest boots in the background as soon as the tests are collected, and its results come last.
+The guest boots in the background as soon as the tests are collected, and its results come last,
+each as soon as it is known.
 """
 
 import compileall
@@ -9,7 +10,6 @@ import os
 import shutil
 import sys
 import tempfile
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -82,7 +82,7 @@ class OnHost:
             shutil.rmtree(self._machine.home)
 
     def _run_in_guest(self, items):
-        machine, results = self._machine, defaultdict(list)
+        machine = self._machine
         machine.assemble()
         compileall.compile_dir(CHECKOUT / "src", quiet=2)  # far quicker here than there
         for boot in (1, 2):
@@ -93,15 +93,20 @@ class OnHost:
             command += ["-p", "no:cacheprovider", "--tb=short"]
             command += dict.fromkeys(item.path for item in chosen)
             machine.boot(boot, command)
-            reports = machine.exchange / f"reports-{boot}"
-            for line in reports.read_text().splitlines() if reports.exists() else ():
-                data = json.loads(line)
-                results[boot, data["nodeid"]].append(data)
-        return results
+
+    def _await_results(self, item, boot):
+        """Until the test or the guest has ended."""
+        path = self._machine.exchange / f"reports-{boot}"
+        while True:
+            ended = self._run.done()
+            whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+            found = [one for one in map(json.loads, whole_lines) if one["nodeid"] == item.nodeid]
+            if ended or (found and found[-1]["when"] == "teardown"):
+                return found
+            wait([self._run], timeout=2)
 
     def _reports(self, item, boot):
-        config, error = item.config, self._run.exception()
-        found = [] if error else self._run.result()[boot, item.nodeid]
+        config, found = item.config, self._await_results(item, boot)
         restore = config.hook.pytest_report_from_serializable
         reports = [restore(config=config, data=data) for data in found]
         for report in reports:
@@ -110,7 +115,7 @@ class OnHost:
             report.sections.append(("guest", f"This ran in boot {boot}."))
         if reports and reports[-1].when == "teardown":
             return reports
-        console = self._machine.console
+        console, error = self._machine.console, self._run.exception()
         ending = console.read_text(errors="replace")[-3000:] if console.exists() else ""
         reason = f"Boot {boot} of the guest didn't finish this test. {error or ''}\n{ending}"
         return [pytest.TestReport(item.nodeid, item.location, {}, "failed", reason, "call")]
