@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from moorage.api import encryption, limits
+from moorage.api.limits import Limits
 from moorage.controller.caches import Caches
 from moorage.kube import storage
+from moorage.kube.node_storage import PoolReport
 from moorage.kube.storage import PersistentVolume
 from moorage.util.errors import MoorageError
 
@@ -34,18 +36,22 @@ class Abilities(NamedTuple):
         return None
 
 
-def has_limits(caches: Caches, name: str) -> bool:
-    """Whether the VolumeAttributesClass of this name, if any, sets one. Raises if it is wrong."""
-    given = storage.mutable_parameters(name, caches.attributes.named(name)) if name else {}
-    return limits.restrict(limits.changed(None, given))
+def has_limits(caches: Caches, name: str, before: Limits | None = None) -> bool:
+    """Whether the VolumeAttributesClass of this name, if any, leaves one. Raises if it is wrong."""
+    if not name:
+        return False
+    given = storage.mutable_parameters(name, caches.attributes.named(name))
+    return limits.restrict(limits.changed(before, given))
 
 
-def of_volume(caches: Caches, volume: object) -> Abilities:
-    """A snapshot needs none that its pool wouldn't refuse it for."""
+def of_volume(caches: Caches, volume: object, pool: PoolReport) -> Abilities:
+    """Given the pool that has it. A snapshot needs none that a pool wouldn't refuse it for."""
     if not isinstance(volume, PersistentVolume):
         return Abilities()
+    # An earlier class may have set what its present one leaves out, and only its record knows.
+    before = Limits(1, 1, 1, 1) if pool.limits_io else None
     try:
-        limited = has_limits(caches, volume.spec.volume_attributes_class_name)
+        limited = has_limits(caches, volume.spec.volume_attributes_class_name, before)
     except MoorageError:  # its record still has them
         limited = True
     return Abilities(encryption.LABEL in volume.labels, limited)

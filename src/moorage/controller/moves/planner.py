@@ -235,7 +235,7 @@ class MovePlanner:
         for item, member in zip(items, members, strict=True):
             if (found := self._class_of(item)) and node and not found.allows(node.labels):
                 return f"the allowedTopologies of class {found.name} leave it out"
-            needed = abilities.of_volume(self._caches, item.holder)
+            needed = abilities.of_volume(self._caches, item.holder, item.pool)
             if reason := needed.unfit_reason(self._caches, name, member.pool):
                 return reason
         return None
