@@ -1,5 +1,6 @@
 """The cgroup that the guest has in the place of kubelet's."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -44,3 +45,13 @@ def charged(path):
     lines = map(str.split, (PODS / "io.stat").read_text().splitlines())
     found = next((rest for number, *rest in lines if number == number_of(path)), ())
     return {key: int(count) for key, _, count in (one.partition("=") for one in found) if count}
+
+
+@contextlib.contextmanager
+def without_io_controller():
+    for cgroup in (PODS, PODS.parent):
+        (cgroup / "cgroup.subtree_control").write_text("-io")
+    try:
+        yield
+    finally:
+        (PODS.parent / "cgroup.subtree_control").write_text("+io")

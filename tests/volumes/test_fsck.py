@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -71,3 +72,17 @@ def test_a_filesystem_that_wont_mount_names_its_own_tool(driver, filesystem, off
     tool = {"xfs": "xfs_repair", "btrfs": "btrfs check"}[filesystem]
     with refused(Code.FAILED_PRECONDITION, "can't be mounted", f"`{tool} {image}`"):
         volume.stage()
+
+
+def test_a_filesystem_that_an_error_has_made_read_only_says_so(driver):
+    volume = driver.create()
+    with volume.mounted() as path:
+        assert not volume.condition().abnormal
+        disks.run("mount", "-o", "remount,errors=remount-ro", volume.staging)
+        device = Path(disks.findmnt("SOURCE", path)).name
+        Path("/sys/fs/ext4", device, "trigger_fs_error").write_text("a test")
+        assert volume.condition().abnormal
+        assert "has gone read-only" in volume.condition().message
+    with volume.mounted() as path:
+        assert not volume.condition().abnormal
+        (path / "note").write_text("It has been checked, and takes writes again.")

@@ -83,6 +83,20 @@ def test_a_limit_follows_a_move_and_a_failover_but_not_a_clone(node):
     assert limits_of(promoted.stage().staging) == IN_THE_KERNEL | {"riops": 900, "wiops": 900}
 
 
+@in_guest("reflinks")
+@pytest.mark.long
+def test_a_volume_says_so_while_its_node_cannot_enforce_its_limits(node):
+    volume = node.create(SIZE, mutable_parameters=SLOW).stage()
+    volume.publish()
+    assert not volume.condition().abnormal
+    with cgroups.without_io_controller():
+        assert volume.condition().abnormal
+        assert "need cgroup v2" in volume.condition().message
+    node.restart()
+    until(lambda: limits_of(volume.staging) == IN_THE_KERNEL)
+    assert not volume.condition().abnormal
+
+
 @kinds.on(lambda kind: kind.name == "subvolumes")
 def test_a_directory_refuses_limits_and_encryption(driver):
     with refused(Code.INVALID_ARGUMENT, "holds directories"):
