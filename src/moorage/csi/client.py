@@ -127,11 +127,12 @@ class DriverClient:
                 raise DriverError(code, error.details()) from None
             finally:
                 if self._name:
-                    histogram = metrics.CSI_CALLED.labels(self._name, path, _go_name(code))
+                    histogram = metrics.CSI_CALLED.labels(self._name, path, code_name(code))
                     histogram.observe(time.monotonic() - started)
 
         return call
 
 
-def _go_name(code: Code) -> str:
+def code_name(code: Code) -> str:
+    """As Go spells it, and so as upstream's metrics and conditions do."""
     return {Code.OK: "OK", Code.CANCELLED: "Canceled"}.get(code, code.name.title().replace("_", ""))

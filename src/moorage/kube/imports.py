@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from moorage.kube.objects import Api, Key, Object, Part
+from moorage.kube.objects import Api, Key, OrderObject, Part
 
 FORMAT = 1
 
@@ -74,15 +74,10 @@ class ImportStatus(Part, frozen=True, omit_defaults=False):
     reports: tuple[Report, ...] = ()
 
 
-class VolumeImport(Object, frozen=True):
+class VolumeImport(OrderObject, frozen=True):
     api = Api("moorage.dev/v1alpha1", "VolumeImport", "volumeimports")
     spec: ImportSpec
     status: ImportStatus = ImportStatus()
-
-    @property
-    def order(self) -> str:
-        """The ID that the records know it by."""
-        return self.uid.replace("-", "")[:16]
 
     @property
     def answer(self) -> ImportStatus:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from moorage.api import names
 from moorage.api.moves import NODE_PREFIX, SourceState, TargetState
-from moorage.kube.objects import Api, Key, Object, Part
+from moorage.kube.objects import Api, Key, OrderObject, Part
 
 FORMAT = 1
 
@@ -99,15 +99,10 @@ class MoveStatus(Part, frozen=True):
     target_report: TargetReport = TargetReport()
 
 
-class VolumeMove(Object, frozen=True):
+class VolumeMove(OrderObject, frozen=True):
     api = Api("moorage.dev/v1alpha1", "VolumeMove", "volumemoves")
     spec: MoveSpec = MoveSpec()
     status: MoveStatus = MoveStatus()
-
-    @property
-    def order(self) -> str:
-        """The ID that the records know it by."""
-        return self.uid.replace("-", "")[:16]
 
     @property
     def ended(self) -> bool:

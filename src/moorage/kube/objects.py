@@ -84,6 +84,15 @@ class Object(Part, frozen=True):
         return {"apiVersion": self.api.version, "kind": self.api.kind, **identity}
 
 
+class OrderObject(Object, frozen=True):
+    """One that tells nodes what to do with some volumes, whose records then name it."""
+
+    @property
+    def order(self) -> str:
+        """The ID that the records know it by."""
+        return self.uid.replace("-", "")[:16]
+
+
 class Reference(Part, frozen=True):
     name: str = ""
     namespace: str = ""

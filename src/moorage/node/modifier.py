@@ -2,7 +2,7 @@
 
 import time
 
-from moorage.csi.client import Code, DriverError
+from moorage.csi.client import Code, DriverError, code_name
 from moorage.csi.proto import csi_pb2 as csi
 from moorage.kube import storage
 from moorage.kube.objects import Condition, Key
@@ -90,7 +90,7 @@ class Modifier:
         except (Invalid, DriverError) as error:
             code = error.code if isinstance(error, DriverError) else Code.INVALID_ARGUMENT
             state = "Infeasible" if code == Code.INVALID_ARGUMENT else "InProgress"
-            failure = code.name.title().replace("_", ""), shorten(str(error))
+            failure = code_name(code), shorten(str(error))
             await self._write(claim, ModifyStatus(state, name), failure)
             context.events.warning(claim, "VolumeModifyFailed", str(error))
             return _INFEASIBLE_SECONDS if state == "Infeasible" else _MISSING_SECONDS

@@ -112,11 +112,7 @@ def scheduling_fix(node: Node) -> str:
 
 def _fit(planner: Planner, group: ClaimGroup, node: Node) -> NodeFit:
     ledger, name = planner.ledger, node.name
-    lacks = (
-        one.abilities.unfit_reason(planner.caches, name, one.need.pool)
-        for one in group.pending_claims
-    )
-    if reason := next(filter(None, lacks), None):
+    if reason := planner.lack(group, name):
         fix = "Give a node what it lacks, or make the claim again with no limits or encryption."
     elif reason := planner.volume_unfit_reason(group, node):
         fix = "Make room on a node that the class, the source and the pod's other volumes allow."

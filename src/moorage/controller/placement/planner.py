@@ -96,13 +96,18 @@ class Planner:
             group.affinity_conflicts(node) for node in self.caches.nodes if node.name != name
         )
 
+    def lack(self, group: ClaimGroup, node: str) -> str | None:
+        """The reason why the node can't encrypt or limit a volume that needs it."""
+        for pending in group.pending_claims:
+            if reason := pending.abilities.unfit_reason(self.caches, node, pending.need.pool):
+                return reason
+        return None
+
     def volume_unfit_reason(self, group: ClaimGroup, node: Node) -> str | None:
         """The reason why the volumes can't be on the node, space aside."""
-        if reason := group.topology_unfit_reason(node):
+        if reason := group.topology_unfit_reason(node) or self.lack(group, node.name):
             return reason
         for pending in group.pending_claims:
-            if reason := pending.abilities.unfit_reason(self.caches, node.name, pending.need.pool):
-                return reason
             if source := pending.remote_source(node.name):
                 for end in (source.node, node.name):
                     report = self.caches.reports.named(end)
