@@ -63,7 +63,12 @@ def test_it_is_placed_in_another_zone_shows_its_age_and_costs_no_write_when_idle
         assert re.search(rf"{other_zone} \d+ s", admin("volumes", "-n", cluster.namespace))
         assert standbys.copies_of(cluster, "log"), "It went without its source's word."
     until(lambda: not standbys.copies_of(cluster, "log"))
+    cluster.event("log", "is being removed, as it was turned off")
     assert protected(cluster, "data") == other_zone
+
+    annotate(cluster, "data", None)
+    cluster.patch("class", with_standby, metadata={"annotations": {"moorage.dev/standby": None}})
+    cluster.event("data", "is being removed, because neither it nor its class")
 
 
 def test_it_follows_a_resize_a_move_and_a_drain_and_a_failover_to_a_live_node_loses_nothing(

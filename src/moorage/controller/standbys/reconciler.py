@@ -119,6 +119,8 @@ class StandbyReconciler:
         everything = [grouping.wanted(self._caches, one) for one in volumes if not one.deleting]
         for one in (one for one in everything if one.turned_off):
             await self._write(one.volume, orders.OFF if self._is_marked(one.volume) else None)
+            if one.claim and one.order:
+                self._announce_removal(one.claim, one.order)
         planner, unplaced, again = StandbyPlanner(self._kube, self._planner, namespace), 0, []
         members = [one for one in everything if one.seconds]
         pods = (
@@ -197,6 +199,15 @@ class StandbyReconciler:
         found = self._caches.holder_of(volume.labels.get(names.NODE_LABEL, ""), handle)
         end = found[1].standby_of(names.name_in(handle)) if found else None
         return bool(end and end.role == "source")
+
+    def _announce_removal(self, claim: Claim, order: StandbyOrder) -> None:
+        """A class that is made again easily loses its annotation, and nobody meant that."""
+        message = f"Its standby on {order.node} is being removed"
+        if any(policies.STANDBY in one for one in self._caches.policies_of(claim)):
+            self._events.normal(claim, "StandbyRemoved", f"{message}, as it was turned off.")
+        else:
+            cause = f"neither it nor its class has the annotation {policies.STANDBY} any more"
+            self._events.warning(claim, "StandbyRemoved", f"{message}, because {cause}.")
 
     def _warn_of_others(self, group: Sequence[Wanted], pods: Sequence[FullPod]) -> None:
         volumes, users = [one.volume for one in group], grouping.users(group, pods)
