@@ -111,6 +111,7 @@ def test_neither_a_partitioned_node_nor_a_restored_etcd_gives_a_second_writer(cl
     until(lambda: admin.fails("recover", "--dry-run").count("give --promote") == 2)
     until(lambda: admin("recover", "--promote", "--dry-run").count("had failed over") == 2)
     admin("recover", "--promote")
+    cluster.event("data-app", "may lack the last writes before the failover")
     cluster.remove("pod", name_of(pod))
     assert cluster.running(until(lambda: writer.pod)) == new
     assert cluster.sh(writer.pod, "cat /data/note") == "newer"

@@ -20,6 +20,8 @@ from moorage.kube.timestamps import timestamp
 from moorage.kube.volume_swap import Place
 from moorage.util.errors import Conflict, WrongState
 
+_WHOLE = "Whatever ClaimLost says, no data was lost."
+
 
 async def repoint_all(cluster: ClusterState, namespace: str) -> Plan:
     by_object = defaultdict(list)
@@ -72,7 +74,9 @@ def _step(cluster: ClusterState, move: MovedData) -> PlanStep:
     return PlanStep(description, functools.partial(replace_volume, cluster, stored, Place(node)))
 
 
-async def replace_volume(cluster: ClusterState, volume: PersistentVolume, place: Place) -> None:
+async def replace_volume(
+    cluster: ClusterState, volume: PersistentVolume, place: Place, *, holds: str = _WHOLE
+) -> None:
     """Stopped half way, this leaves a claim that has lost its PV, which `recover` mends too."""
     kube, claim = cluster.kube, cluster.claims.get(owner_key(volume))
     claim = claim if claim and volume.bound_to(claim) else None
@@ -87,12 +91,9 @@ async def replace_volume(cluster: ClusterState, volume: PersistentVolume, place:
     if claim:
         await wait_for(kube, made, lambda found: found.status.phase != "Pending")
         await wait_for(kube, claim, lambda found: found.status.phase == "Bound")
-        await kube.create(Event, _event(claim, place.node))
+        await kube.create(Event, _event(claim, place.node, holds))
 
 
-def _event(claim: Claim, node: str) -> Body:
-    message = (
-        f"Its data is now on {node}, so its PV was replaced. Whatever ClaimLost says, "
-        "no data was lost."
-    )
+def _event(claim: Claim, node: str, holds: str) -> Body:
+    message = f"Its data is now on {node}, so its PV was replaced. {holds}"
     return event_body(claim, "Normal", "VolumeRehomed", message, {"component": "moorage-recover"})

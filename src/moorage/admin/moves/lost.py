@@ -158,7 +158,9 @@ def _going_back(
         f"Point {owner_key(volume)} back at {name} on {node}, as it was when it was handed over."
     )
     place = Place(node, old.id, old.size_bytes, old.storage_id)
-    return PlanStep(description, functools.partial(repoint.replace_volume, cluster, volume, place))
+    holds = "It is the copy from before its move, and lacks whatever was written after that."
+    take = functools.partial(repoint.replace_volume, cluster, volume, place, holds=holds)
+    return PlanStep(description, take)
 
 
 async def _give_up(kube: Kube, move: VolumeMove) -> None:

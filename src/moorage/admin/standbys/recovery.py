@@ -66,10 +66,11 @@ def plan(cluster: ClusterState, namespace: str, *, promote: bool) -> tuple[Plan,
 
 def _following(cluster: ClusterState, volume: PersistentVolume, copy: OrphanRow) -> PlanStep:
     place = Place(copy.node, copy.id, copy.size_bytes, copy.storage_id, copy.failovers)
+    holds = "It had failed over to that copy, which may lack the last writes before the failover."
     return PlanStep(
         f"Point {owner_key(volume)} (PV {volume.name}) at {copy.name} on {copy.node}, to which it "
         "had failed over. The old copy is kept as an orphan.",
-        functools.partial(repoint.replace_volume, cluster, volume, place),
+        functools.partial(repoint.replace_volume, cluster, volume, place, holds=holds),
     )
 
 
