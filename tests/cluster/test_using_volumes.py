@@ -183,6 +183,12 @@ def test_one_pod_uses_a_file_a_directory_and_a_disk_pool(cluster):
     types = [pool["type"] for pool in cluster.pools(node)]
     assert sorted(types) == ["directory", "disk", "file"]
 
+    policy = {"moorage.dev/autogrow-limit": "1Gi", "moorage.dev/autogrow-at": "1%"}
+    cluster.sh("app", "dd if=/dev/zero of=/disk/fill bs=1M count=2 conv=fsync")
+    cluster.patch("pvc", "disk", metadata={"annotations": policy})
+    cluster.event("disk", "a whole disk can't grow")
+    assert cluster.get("pvc", "disk")["spec"]["resources"]["requests"]["storage"] == "32Mi"
+
     cluster.request("directory", "32Mi")
     cluster.request("disk", "1Gi")
     cluster.snapshot("of-disk", "disk")

@@ -1,6 +1,6 @@
 """Raises the request of a claim whose node has found it too full, within the claim's limit."""
 
-from moorage.api import autogrow
+from moorage.api import autogrow, names
 from moorage.controller.caches import Caches
 from moorage.kube.client import ApiError, Kube
 from moorage.kube.events import Recorder
@@ -53,6 +53,10 @@ class Autogrower:
         if not policy or not is_full or claim.requested_bytes > size or claim.deleting:
             return None
         full = f"It is over {policy.at:.0%} full"
+        label = volume.labels.get(names.NODE_LABEL, "")
+        holder = self._caches.holder_of(label, volume.spec.csi.volume_handle)
+        if holder and holder[1].type == "disk":  # its request could then never be met
+            return self._refuse(claim, f"{full}, and a whole disk can't grow. Move it elsewhere.")
         if (wanted := policy.next_size(size)) <= size:
             limit = human_size(policy.limit)
             how = "has reached" if size - policy.limit < 4 * MiB else "is already larger than"
