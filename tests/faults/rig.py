@@ -53,7 +53,7 @@ class Rig:
         self._fuse.light(fault, step)
         acknowledged = _succeeds(operation.run)
         struck = self._fuse.put_out()
-        print(f"{fault.name} before step {step}: {struck or 'the end'}")
+        print(f"{fault.name} before step {step}: {struck or 'the end'}", flush=True)
         assert struck or acknowledged
         if fault is Fault.POWER_CUT:
             if not struck:

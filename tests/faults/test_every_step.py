@@ -79,7 +79,7 @@ def rigs():
         yield rigs
 
 
-@pytest.mark.timeout(1800 if EVERYTHING else 300)
+@pytest.mark.timeout(7200 if EVERYTHING else 300)
 @pytest.mark.parametrize(("kind", "operation", "fault"), CASES)
 @pytest.mark.long_with(
     "default-ResizeXfs-KILL",

@@ -91,6 +91,7 @@ class OnHost:
             (machine.exchange / "chosen.json").write_text(json.dumps([i.nodeid for i in chosen]))
             command = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-v", "--color=no"]
             command += ["-p", "no:cacheprovider", "--tb=short"]
+            command += ["--capture=tee-sys"]  # so that a long test isn't taken for a dead guest
             command += dict.fromkeys(item.path for item in chosen)
             machine.boot(boot, command)
 
