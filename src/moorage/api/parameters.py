@@ -67,7 +67,6 @@ def parse(parameters: Mapping[str, str], fstype: str | None = None) -> Parameter
     named = _filesystem(given)
     filesystem, mkfs_options = fstype or named, given.get("mkfsOptions", "")
     FILESYSTEMS[filesystem].parse_mkfs_options(mkfs_options)
-    encrypted = given.get("encrypted", "false").lower()
     return Parameters(
         pool=pool,
         filesystem=filesystem,
@@ -75,8 +74,13 @@ def parse(parameters: Mapping[str, str], fstype: str | None = None) -> Parameter
         root_mode=_root_mode(given.get("rootMode", "")),
         sector_size=_sector_size(given.get("sectorSize", "")),
         mkfs_options=mkfs_options,
-        encrypted=_one_of("encrypted", encrypted, ("true", "false")) == "true",
+        encrypted=is_encrypted(parameters),
     )
+
+
+def is_encrypted(parameters: Mapping[str, str]) -> bool:
+    given = parameters.get("encrypted", "false").strip().lower()
+    return _one_of("encrypted", given, ("true", "false")) == "true"
 
 
 def check_filesystem(fstype: str, key: str = FSTYPE) -> str:

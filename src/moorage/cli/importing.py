@@ -9,11 +9,13 @@ from moorage.admin.cluster_state import ClusterState
 from moorage.admin.imports import objects, selection
 from moorage.admin.imports.plan import ImportPlanner, Options, unfinished
 from moorage.admin.steps import Plan
+from moorage.api import parameters
 from moorage.cli import admin_flags as flags
 from moorage.cli import printing
 from moorage.cli.applying import apply
 from moorage.cli.moving import node_name
 from moorage.kube.imports import VolumeImport
+from moorage.kube.storage import StorageClass
 from moorage.pools.spec import AbsolutePath
 from moorage.util.errors import Invalid
 
@@ -58,8 +60,7 @@ async def import_claims(
     if undo and (from_class or not wait):
         raise Invalid("--undo takes claims, as pvc/NAME, and always waits.")
     if not undo and not target:
-        plain = (one for one in cluster.own_classes() if one.parameters.get("encrypted") != "true")
-        ours = [one.name for one in plain]
+        ours = [one.name for one in cluster.own_classes() if _is_plain(one)]
         if len(ours) != 1:
             raise Invalid(f"Give --class. Moorage has {', '.join(ours) or 'no class yet'}.")
         (target,) = ours
@@ -93,3 +94,10 @@ async def import_claims(
     plan.steps[:0] = steps
     plan.outcome = plan.outcome if wait else _BEGUN
     return plan
+
+
+def _is_plain(storage_class: StorageClass) -> bool:
+    try:
+        return not parameters.is_encrypted(storage_class.parameters)
+    except Invalid:
+        return False

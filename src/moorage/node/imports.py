@@ -96,7 +96,7 @@ class Imports:
 def _request(
     found: VolumeImport, member: Member, volume: PersistentVolume
 ) -> inventory_pb2.ImportRequest:
-    """The old volume is described from its PV alone, so no order can name another path."""
+    """The old volume is described from its PV. An order adds only where rawfile images are."""
     spec, csi, path = found.spec, volume.spec.csi, volume.spec.host_path or volume.spec.local
     is_lvm = csi.driver in (*imports.TOPOLVM, imports.OPENEBS_LVM)
     source = _Request.Source(

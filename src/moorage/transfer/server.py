@@ -51,7 +51,7 @@ _HELLO_TIMEOUT_SECONDS = 5
 _IDLE_TIMEOUT_SECONDS = 60
 _MARK_SECONDS = 0.5
 _ACCEPT_PAUSE_SECONDS = 0.5
-_CERTIFICATE_SECONDS = 300  # for which a caller with standbys is known without a look-up
+_CERTIFICATE_SECONDS = 300  # for which a caller is known without a look-up
 
 _Result = TypeVar("_Result")
 _Opening = Request | PassRequest | StandbyPass | Question

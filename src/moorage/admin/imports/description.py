@@ -43,6 +43,8 @@ def member(one: Member, snapshots: Sequence[str]) -> list[str]:
         lines.append("gets more than it asks for, to suit its pool or its new filesystem.")
     if "ReadWriteMany" in claim["accessModes"]:
         lines.append("becomes ReadWriteOnce, so all of its pods must then share a node.")
+    if attributes := claim.get("volumeAttributesClassName"):
+        lines.append(f"loses the old driver's VolumeAttributesClass {attributes}.")
     if snapshots:
         lines.append(f"leaves these snapshots with the old driver: {first_few(snapshots, 10)}.")
     return [f"  {one.name} {line}" for line in lines]
