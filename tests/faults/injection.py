@@ -32,7 +32,7 @@ _READING_IOCTLS = {
     0xD0009412,  # BTRFS_IOC_INO_LOOKUP
     0xC138FD07,  # DM_DEV_STATUS
 }
-_READING_COMMANDS = {"fullreport", "blkid", "-V"}
+_READING_COMMANDS = {"fullreport", "lvs", "blkid", "-V"}
 _MOVE_MOUNT, _FSCONFIG, _QUOTACTL = 429, 431, 443
 _FSCONFIG_CREATE, _SET_QUOTA_LIMITS = 6, 0x5804
 # A loop that writes piece after piece is struck at its first and second only.

@@ -15,6 +15,7 @@ from tests.support import disks
 from tests.support.waiting import until
 
 SIZE = 16 * MiB
+GROUP = "rigged"  # the other tests' driver may have the usual name
 
 
 class Rig:
@@ -24,7 +25,7 @@ class Rig:
         self.home.mkdir()
         self.pool = kind.pool(self.home)
         if "volumeGroup" in self.pool:
-            self.pool["volumeGroup"] = "rigged"  # the other tests' driver may have the usual name
+            self.pool["volumeGroup"] = GROUP
         self._fuse = Fuse(self.home)
         self._notes = (f"note {number}".encode() for number in itertools.count())
         self.driver = RiggedDriver(self.home, [self.pool])
@@ -136,7 +137,11 @@ class Rig:
         self._mount_tenant()
 
     def _thaw(self):
-        """Unmounted while frozen, a filesystem would hold its device for good."""
+        """Unmounted while frozen or suspended, a filesystem would hold its device for good."""
+        for mapped in Path("/sys/block").glob("dm-*/dm"):
+            name = (mapped / "name").read_text().strip()
+            if name.startswith(f"{GROUP}-") and int((mapped / "suspended").read_text()):
+                disks.run("dmsetup", "resume", "--noudevsync", name)
         for point in disks.mounts_under(self.driver.kubelet_dir):
             if point.endswith("/staging") and not self.kind.directories:
                 subprocess.run(["fsfreeze", "--unfreeze", point], capture_output=True)
