@@ -26,5 +26,5 @@ def test_a_volume_counts_as_limited_until_nothing_can_be_left(
     planner, _ = plan(claim("data"), attributes)
     held = volume("small", volumeAttributesClassName="it" if parameters else "")
     for limits_io, wanted in ((True, where_enforced), (False, elsewhere)):
-        pool = PoolReport(name="default", type="file", healthy=True, limits_io=limits_io)
+        pool = PoolReport("default", "file", True, 0, 0, 0, limits_io=limits_io)
         assert abilities.of_volume(planner.caches, held, pool).io_limits == wanted
