@@ -121,6 +121,7 @@ class Rig:
 
     def _cycle_power(self):
         self.driver.kill()
+        self.driver.wait_for_commands()
         images = sorted(self.home.glob("*.disk"))
         points = [image.with_suffix("") for image in images if image.with_suffix("").is_dir()]
         options = ["prjquota" in disks.findmnt("OPTIONS", point) for point in points]

@@ -3,6 +3,7 @@
 One process does the imports, and forks a driver whenever it is asked for one.
 """
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -10,13 +11,15 @@ import sys
 from pathlib import Path
 
 from moorage.cli.daemons import daemon
-from moorage.host import extents
+from moorage.host import extents, syscalls
 from moorage.pools import executor
 from moorage.transfer.tls import TlsIdentity
 from moorage.volumes import removal
 from tests.faults.injection import Injector
 from tests.support import copying_driver
 from tests.support.copying_driver import CopyingDriver
+
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class RiggedDriver(CopyingDriver):
@@ -33,6 +36,11 @@ class RiggedDriver(CopyingDriver):
 
     def launch(self):
         return _Forked(self._parent)
+
+    def wait_for_commands(self):
+        """Those that a killed driver's other threads had started, which outlive it."""
+        self._parent.stdin.write(b"reap\n")
+        self._parent.stdout.readline()
 
     def close(self):
         self.kill()
@@ -64,7 +72,12 @@ def _fork_drivers(home):
     identity = TlsIdentity()
     removal._RETRY_SECONDS = executor._COALESCE_SECONDS = 0.01
     extents.BATCH = 4  # so that even these small volumes are reflinked in steps
-    while sys.stdin.readline():
+    syscalls._libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    while request := sys.stdin.readline():
+        if request == "reap\n":
+            _reap_all()
+            print(flush=True)
+            continue
         if (pid := os.fork()) == 0:
             Injector(home).install()
             daemon.run(copying_driver.serve(home, identity), "info", "text")
@@ -73,6 +86,12 @@ def _fork_drivers(home):
         os.kill(pid, signal.SIGKILL)  # in case the test is gone
         os.waitpid(pid, 0)
         print(flush=True)
+
+
+def _reap_all():
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
 
 
 if __name__ == "__main__":
