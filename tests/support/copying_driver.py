@@ -1,5 +1,7 @@
 """A driver that copies over loopback, with files in place of the API."""
 
+import contextlib
+import functools
 import json
 import socket
 import sys
@@ -26,6 +28,8 @@ from moorage.volumes.remote_clone import RemoteCloner
 from moorage.volumes.standbys.source import StandbySource
 from tests.support.driver import Code, Driver, Volume
 
+_RECORDING = "sent"
+
 
 class CopyingDriver(Driver):
     """Its node's name is its home directory's."""
@@ -34,13 +38,16 @@ class CopyingDriver(Driver):
     def command(self):
         return [sys.executable, "-m", __name__, self.home]
 
-    def copy_from(self, holder, source, size, kind, pool=None, claim=None, others=()):
-        """`others` has the volumes that the same pod clones, by their claims."""
+    def copy_from(self, holder, source, size, kind, pool=None, claim=None, others=(), **given):
+        """`others` has the volumes that the same pod clones, by their claims.
+
+        What else is given are the class's parameters.
+        """
         claim, snapshot = claim or str(uuid.uuid4()), not isinstance(source, Volume)
         grant = [source.snapshot_id if snapshot else source.id, snapshot, claim]
         grant.append([[one.id, name, name] for name, one in dict(others).items() if name != claim])
         (holder.home / f"{claim}.grant").write_text(json.dumps(grant))
-        given = {CLAIM_NAMESPACE: "test", CLAIM_NAME: claim, SOURCE_NODE: holder.home.name}
+        given |= {CLAIM_NAMESPACE: "test", CLAIM_NAME: claim, SOURCE_NODE: holder.home.name}
         given["pool"] = pool or self.default_pool
         while True:
             try:
@@ -54,6 +61,17 @@ class CopyingDriver(Driver):
             lines = (line.rpartition(" ") for line in reply.read().decode().splitlines())
         return sum(float(value) for key, _, value in lines if key == name)
 
+    @contextlib.contextmanager
+    def recording(self):
+        """Yields the bytes that it hands to TLS meanwhile, which are there once the block ends."""
+        path, sent = self.home / _RECORDING, bytearray()
+        path.touch()
+        try:
+            yield sent
+            sent += path.read_bytes()
+        finally:
+            path.unlink()
+
     def copy_together(self, holder, sources):
         """Clones for one pod, which a node makes one after another."""
         claims = {str(uuid.uuid4()): source for source in sources}
@@ -61,6 +79,23 @@ class CopyingDriver(Driver):
             self.copy_from(holder, one, one.size, one.kind, claim=claim, others=claims)
             for claim, one in claims.items()
         ]
+
+
+class _RecordingIdentity(TlsIdentity):
+    def __init__(self, home):
+        super().__init__()
+        self._recording = home / _RECORDING
+
+    def secure(self, *args, **options):
+        connection = super().secure(*args, **options)
+        if self._recording.exists():
+            connection.sendall = functools.partial(self._record, connection.sendall)
+        return connection
+
+    def _record(self, send, data):
+        with self._recording.open("ab") as file:
+            file.write(data)
+        send(data)
 
 
 class _PeersInFiles:
@@ -95,4 +130,5 @@ async def serve(home, identity):
 
 
 if __name__ == "__main__":
-    daemon.run(serve(Path(sys.argv[1]), TlsIdentity()), "info", "text")
+    home = Path(sys.argv[1])
+    daemon.run(serve(home, _RecordingIdentity(home)), "info", "text")

@@ -16,6 +16,7 @@ from tests.support.standbys import StandbyOrder
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(900)]
 
 MARKER = b"written by the tenant. "
+LUKS_MAGIC = b"LUKS\xba\xbe"
 SIZE = 16 * MiB
 
 
@@ -89,8 +90,11 @@ def test_only_its_passphrase_opens_it_and_nothing_of_its_tenants_is_on_the_disk(
 @on("reflinks")
 @pytest.mark.long
 def test_the_search_for_a_marker_finds_a_plain_volumes(node):
-    write(node.create(SIZE), marker := MARKER + b"plain")
+    write(volume := node.create(SIZE), marker := MARKER + b"plain")
     assert holders_of(node, marker) == ["xfs.disk"]
+    with node.recording() as sent:
+        node.copy_from(node, volume, SIZE, volume.kind)
+    assert marker in sent
 
 
 @on("reflinks", "thick", "thin")
@@ -163,22 +167,34 @@ def test_a_raw_volume_and_its_read_only_view_grow(node):
 @on("reflinks", "thin")
 @pytest.mark.long
 def test_it_is_copied_moved_and_failed_over_with_no_passphrase(node, pool):
-    """The other end gets no key, so what it stores is what the stream held."""
     volume, marker = node.create_encrypted(SIZE), MARKER + b"copied" + pool.encode()
-    write(volume, b"first")
-    order = MoveOrder(node, node, volume.stage(), pool="thin" if pool == "reflinks" else "reflinks")
-    order.one_round()
-    write_durably(volume.staging / "note", marker)
-    (moved,) = order.commit()
+    write(volume, first := marker + b" at first")
+    other = "thin" if pool == "reflinks" else "reflinks"
+    with node.recording() as cloning:
+        clone = node.copy_from(node, volume, SIZE, volume.kind, other, encrypted="true")
+    assert read(clone) == first
+    with refused(Code.INVALID_ARGUMENT, "source is encrypted"):
+        node.copy_from(node, volume, SIZE, volume.kind, other)
+
+    order = MoveOrder(node, node, volume.stage(), pool=other)
+    with node.recording() as moving:
+        order.one_round()
+        write_durably(volume.staging / "note", marker)
+        (moved,) = order.commit()
     order.finish()
     assert (moved.size, mappings()) == (SIZE, [])
 
     standby = StandbyOrder(node, node, moved.stage()).at_source("MARK")
-    standby.refresh()
-    (moved.staging / "later").write_bytes(marker * 2)  # not synced
-    standby.refresh()
+    with node.recording() as refreshing:
+        standby.refresh()
+        (moved.staging / "later").write_bytes(marker * 2)  # not synced
+        standby.refresh()
     moved.unstage()
     (promoted,) = standby.promote()
+    for sent in (cloning, moving, refreshing):
+        assert LUKS_MAGIC in sent
+        assert marker not in sent
+        assert PASSPHRASE.encode() not in sent
     assert holders_of(node, marker) == []
     with promoted.mounted() as path:
         assert [(path / one).read_bytes() for one in ("note", "later")] == [marker, marker * 2]
