@@ -17,7 +17,10 @@ _LOOK_SECONDS = 10
 
 
 def io_max(root: Path) -> Path | None:
-    """The pods' `io.max`, given the node's root directory. None with cgroup v1."""
+    """The pods' `io.max`, given the node's root directory. None with cgroup v1.
+
+    The agent's own root serves too, since a privileged pod is in the node's cgroup namespace.
+    """
     period = time.monotonic() // _LOOK_SECONDS
     if (found := _find(root, period)) and not found.exists():
         _find.cache_clear()
