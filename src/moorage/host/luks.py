@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.host import commands, device_mapper, files
+from moorage.host import commands, device_mapper, files, syscalls
 from moorage.host.block import Device
 from moorage.host.device_mapper import NO_UDEV
 from moorage.util.errors import Unavailable
@@ -116,6 +116,5 @@ def _run(*arguments: str | Path, stdin: bytes = b"") -> None:
 
 @contextlib.contextmanager
 def _in_memory(content: bytes) -> Iterator[str]:
-    with files.closing(os.memfd_create("passphrase")) as fd:
-        os.write(fd, content)
+    with files.closing(syscalls.memory_file("passphrase", content)) as fd:
         yield f"/proc/{os.getpid()}/fd/{fd}"

@@ -4,7 +4,6 @@ Only a node can write its own NodeStorage, so the API vouches for what is publis
 """
 
 import hashlib
-import os
 import re
 import socket
 import ssl
@@ -14,7 +13,6 @@ from moorage.util.errors import WrongState
 
 # OpenSSL's X509_V_FLAG_NO_CHECK_TIME. A pinned certificate has no use for dates, and clocks differ.
 _IGNORE_DATES = 0x200000
-_MFD_CLOEXEC = 1
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*-----END CERTIFICATE-----\n", re.DOTALL)
 
 
@@ -35,10 +33,7 @@ class TlsIdentity:
         found = _CERTIFICATE.search(both)
         assert found, "openssl printed no certificate"
         self.certificate = found[0]
-        # `ssl` loads a key only from a file, and this one is on no disk.
-        # Not `os.memfd_create`, which conda's Python lacks.
-        self._file = syscalls.libc("memfd_create", b"moorage-key", _MFD_CLOEXEC)
-        os.write(self._file, both.encode())
+        self._file = syscalls.memory_file("moorage-key", both.encode())  # `ssl` needs a file
 
     def server_context(self) -> ssl.SSLContext:
         """For a server that anyone may call."""
