@@ -219,10 +219,11 @@ class Volume:
         self.directory = driver.kubelet_dir / self.name
         self.staging = self.directory / "staging"
 
-    def stage(self, kind=None, **access):
+    def stage(self, kind=None, timeout=120, **access):
         self.staging.mkdir(parents=True, exist_ok=True)
         self._call(
             "NodeStageVolume",
+            timeout=timeout,
             staging_target_path=str(self.staging),
             volume_capability=capability(self.kind if kind is None else kind, **access),
             secrets=self.driver.secrets,

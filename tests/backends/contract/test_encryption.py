@@ -1,6 +1,8 @@
 """Encrypted volumes, in the guest, which has dm-crypt."""
 
+import contextlib
 import os
+from concurrent import futures
 from pathlib import Path
 
 import pytest
@@ -95,6 +97,31 @@ def test_the_search_for_a_marker_finds_a_plain_volumes(node):
     with node.recording() as sent:
         node.copy_from(node, volume, SIZE, volume.kind)
     assert marker in sent
+
+
+def derivations():
+    found = 0
+    for path in Path("/proc").glob("[0-9]*/comm"):
+        with contextlib.suppress(OSError):
+            found += path.read_text() == "cryptsetup\n"
+    return found
+
+
+@on("reflinks")
+@pytest.mark.long
+def test_fifty_open_at_once_with_the_memory_of_two(node):
+    first = node.create_encrypted(4 * MiB, "block").stage()
+    write_durably(first.publish(), MARKER, "r+b")
+    first.unpublish()
+    first.unstage()
+    volumes = [node.create_encrypted(first.size, "block", source=first) for _ in range(50)]
+    with futures.ThreadPoolExecutor(len(volumes)) as threads:
+        staging, most = [threads.submit(one.stage, timeout=600) for one in volumes], 0
+        while futures.wait(staging, timeout=0.5).not_done:
+            most = max(most, derivations())
+    assert [one.result() for one in staging] == volumes
+    assert (len(mappings()), most) == (50, 2)
+    assert volumes[-1].publish().read_bytes().startswith(MARKER)
 
 
 @on("reflinks", "thick", "thin")
