@@ -573,6 +573,12 @@ class Adopt(Import):
         self.old, self.order = files, ImportOrder(self.driver, **source)
         assert self.order.survey().in_place
         self.subject, self._steps = self.order.name, ["FINISH"]
+        if self.rig.kind.name == "thick":
+            self.rig.foreign[self.subject] = SIZE
+
+    def undo(self):
+        super().undo()
+        self.rig.foreign.clear()
 
 
 class Modify(_OnUsedVolume):

@@ -26,6 +26,8 @@ class Rig:
         self.pool = kind.pool(self.home)
         if "volumeGroup" in self.pool:
             self.pool["volumeGroup"] = GROUP
+        # The bytes that another driver's volume has of the pool, by the name that it is to get.
+        self.foreign = {}
         self._fuse = Fuse(self.home)
         self._notes = (f"note {number}".encode() for number in itertools.count())
         self.driver = RiggedDriver(self.home, [self.pool])
@@ -89,7 +91,8 @@ class Rig:
         resumable = [one for one in held.values() if one.source_id or one.import_id]
         assert all(one.ready or (one in resumable and not one.deleting) for one in held.values())
         if not any(one.standby.role for one in held.values()):  # whose snapshots aren't listed
-            assert pool.free_bytes + sum(one.size_bytes for one in held.values()) == self._total
+            sizes = self.foreign | {name: one.size_bytes for name, one in held.items()}
+            assert pool.free_bytes + sum(sizes.values()) == self._total
             assert self._stored() <= held.keys()
         assert self.kind.directories or not disks.is_frozen(self.tenant.staging)
         if not subjects:
