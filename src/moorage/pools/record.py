@@ -255,8 +255,11 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def aborted(self) -> "Volume":
-        """The record of a creation that won't finish. Only a copy can have written anything."""
-        wiped = 0 if self.source or self.resume else self.size
+        """The record of a creation that won't finish.
+
+        Only a copy can have written anything. An import's has no source, but it has an owner.
+        """
+        wiped = 0 if self.source or self.resume or self.owner else self.size
         return replace(self, state="deleting", resume=None, wiped=wiped)
 
     def stamped(self) -> "Volume":
