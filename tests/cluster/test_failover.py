@@ -120,6 +120,7 @@ def test_neither_a_partitioned_node_nor_a_restored_etcd_gives_a_second_writer(cl
     admin("orphans", "adopt", found["data-app"]["name"], "--as", "rescued")
     admin("orphans", "delete", "--yes", found["wal-app"]["name"])
     cluster.claim("rescued")
+    cluster.bound("rescued")  # the scheduler misses the PV's node if it is bound in mid-decision
     assert cluster.running(cluster.pod("reader", "rescued")) == old
     assert cluster.sh("reader", "ls /rescued") == "log"
 
