@@ -146,6 +146,25 @@ def test_an_idle_volume_is_left_alone_and_its_standby_stays_young(node, pool, ki
     assert (copy.stage().publish() / "cached").read_bytes() == (path / "cached").read_bytes()
 
 
+@pytest.mark.guest
+@pytest.mark.long
+def test_nearly_idle_volumes_are_not_read_while_one_of_them_is_suspended(node):
+    """An agent that was killed during such a read could never end, and so never resume it."""
+    volumes = [node.create(16 * MiB, "block", pool="thin") for _ in range(2)]
+    paths = [one.stage().publish() for one in volumes]
+    order = standby(node, *volumes, pool="thin")
+    for path in paths:
+        disks.write_durably(path, b"n" * 4 * KiB, "r+b")
+
+    def reads():
+        return sum(int(Device.at(path).attribute("stat").split()[0]) for path in paths)
+
+    before = reads()
+    order.refresh()
+    assert reads() - before <= len(paths)  # one of each beforehand, to see that it is counted
+    assert [contents(one)[:2] for one in order.promote()] == [b"nn"] * 2
+
+
 def test_writes_that_no_counter_shows_are_not_taken_for_idleness(node):
     volume = node.create(16 * MiB, "block")
     order = standby(node, volume)

@@ -118,7 +118,7 @@ class Instants:
 
     async def _count(self, members: Sequence[Stored]) -> list[Writes | None]:
         def count(_: object) -> list[Writes | None]:
-            return [_writes(executor.pool, volume, flush=True) for executor, volume in members]
+            return [_flushed_writes(executor.pool, volume) for executor, volume in members]
 
         return await self._volumes.locks.run(
             count,
@@ -217,17 +217,29 @@ def _request(member: Stored, instant: str) -> Member:
 
 
 def _is_unchanged(members: Sequence[Stored], before: list[Writes | None]) -> bool:
-    return before == [_writes(executor.pool, one, flush=False) for executor, one in members]
+    """It does no IO, since another thread may have suspended one of the volumes.
+
+    Killed while it waits for that, the process could never end, and so no other would resume it.
+    """
+    return before == [_writes(executor.pool, one) for executor, one in members]
 
 
-def _writes(pool: Pool, known: Volume, *, flush: bool) -> Writes | None:
+def _flushed_writes(pool: Pool, known: Volume) -> Writes | None:
     """None if its writes are not counted."""
     volume = pool.existing(Handle.parse(known.id))
-    path = pool.backend.attached(volume)
-    if flush and (used := pool.backend.opened(volume)):
+    if used := pool.backend.opened(volume):
         files.sync(fsfreeze.freezable_root(pool.backend, volume) or used)
-    device = Device.at(path) if path else None
-    if device and not direct_io.is_counted(device):
-        return None
+    device = _device(pool, volume)
+    return None if device and not direct_io.is_counted(device) else _writes(pool, volume)
+
+
+def _writes(pool: Pool, known: Volume) -> Writes:
+    volume = pool.existing(Handle.parse(known.id))
+    device = _device(pool, volume)
     events = device, pool.stages[volume.name], volume.size, volume.rollbacks, volume.contents
     return Writes(events, 512 * device.sectors_changed if device else 0)
+
+
+def _device(pool: Pool, volume: Volume) -> Device | None:
+    path = pool.backend.attached(volume)
+    return Device.at(path) if path else None
