@@ -50,6 +50,7 @@ class SnapshotFigures(ABC):
     def __init__(self) -> None:
         self._own: dict[_Key, _Figure] = {}  # by snapshot: what the next in its history lacks
         self._work: Iterator[None] = iter(())
+        self._next: dict[_Key, _Key] = {}  # in each history, as the latest call has them
         self._replacing: set[str] = set()
 
     def held_by(self, snapshot: Volume) -> int:
@@ -59,6 +60,8 @@ class SnapshotFigures(ABC):
     def count(self, volumes: Sequence[Volume]) -> None:
         """Work for a moment on the figures that are out of date. The next call goes on."""
         deadline = time.monotonic() + _STEP_SECONDS
+        keys = (map(_key, history) for history in histories(volumes))
+        self._next = dict(itertools.chain.from_iterable(map(itertools.pairwise, keys)))
         for fresh in (False, True):
             if fresh:
                 self._work = self._counting(volumes)
@@ -97,8 +100,11 @@ class SnapshotFigures(ABC):
         self._own = _of_present(self._own, volumes)
         for history in histories(volumes):
             for one, following in itertools.zip_longest(history, history[1:]):
-                if one.snapshot:
-                    yield from self._count_own(one, following)
+                for _ in self._count_own(one, following) if one.snapshot else ():
+                    yield
+                    # Past a snapshot that was taken meanwhile, it would count what that one holds.
+                    if self._next.get(_key(one)) != (_key(following) if following else None):
+                        break
 
     def _count_own(
         self, snapshot: Volume, following: Volume | None, *, at_once: bool = False
