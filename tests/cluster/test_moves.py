@@ -115,9 +115,9 @@ def test_explain_names_the_move_that_brings_a_pods_claims_together(cluster, moor
     cluster.claim("large", "64Mi", node="node-1")
     cluster.claim("small", node="node-2")
     for claim in ("large", "small"):
-        cluster.bound(claim)
+        cluster.current_pool(node_of(cluster.bound(claim)))  # the report follows the binding
     cluster.pod("mover", "large", "small")
-    command = until(lambda: moorage("explain", "pod/mover").partition("Run `moorage ")[2])
+    command = moorage("explain", "pod/mover").partition("Run `moorage ")[2]
     words = command.partition("`")[0].split()
     assert words[:4] == ["move", "pvc/small", "--to", "node-1"]
     moorage(*words, "--yes")
