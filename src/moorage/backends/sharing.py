@@ -100,7 +100,9 @@ class SnapshotFigures(ABC):
         self._own = _of_present(self._own, volumes)
         for history in histories(volumes):
             for one, following in itertools.zip_longest(history, history[1:]):
-                for _ in self._count_own(one, following) if one.snapshot else ():
+                if not one.snapshot:
+                    continue
+                for _ in self._count_own(one, following):
                     yield
                     # Past a snapshot that was taken meanwhile, it would count what that one holds.
                     if self._next.get(_key(one)) != (_key(following) if following else None):

@@ -221,25 +221,24 @@ def _is_unchanged(members: Sequence[Stored], before: list[Writes | None]) -> boo
 
     Killed while it waits for that, the process could never end, and so no other would resume it.
     """
-    return before == [_writes(executor.pool, one) for executor, one in members]
+    return before == [_writes(on.pool, *_attached(on.pool, one)) for on, one in members]
 
 
 def _flushed_writes(pool: Pool, known: Volume) -> Writes | None:
     """None if its writes are not counted."""
-    volume = pool.existing(Handle.parse(known.id))
+    volume, device = _attached(pool, known)
     if used := pool.backend.opened(volume):
         files.sync(fsfreeze.freezable_root(pool.backend, volume) or used)
-    device = _device(pool, volume)
-    return None if device and not direct_io.is_counted(device) else _writes(pool, volume)
+    return None if device and not direct_io.is_counted(device) else _writes(pool, volume, device)
 
 
-def _writes(pool: Pool, known: Volume) -> Writes:
-    volume = pool.existing(Handle.parse(known.id))
-    device = _device(pool, volume)
+def _writes(pool: Pool, volume: Volume, device: Device | None) -> Writes:
     events = device, pool.stages[volume.name], volume.size, volume.rollbacks, volume.contents
     return Writes(events, 512 * device.sectors_changed if device else 0)
 
 
-def _device(pool: Pool, volume: Volume) -> Device | None:
+def _attached(pool: Pool, known: Volume) -> tuple[Volume, Device | None]:
+    """Its current record, and its device if it has one."""
+    volume = pool.existing(Handle.parse(known.id))
     path = pool.backend.attached(volume)
-    return Device.at(path) if path else None
+    return volume, Device.at(path) if path else None
