@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from moorage.host.files import UNFINISHED_SUFFIX
 from moorage.sandbox import network
 from moorage.sandbox.node import POOL_PATH, POOLS_FILE
 from tests.support.api import Api, annotations, name_of
@@ -298,9 +299,15 @@ class Cluster(Api):
         return {one["nodeTopology"]["matchLabels"].get(NODE_LABEL): one for one in found}
 
     def on_disk(self, *nodes):
-        """The names of the files in the default pools' folders."""
+        """The names of the files in the default pools' folders.
+
+        A record that is being rewritten counts once. That happens with no sign in the API, as
+        when a volume is marked delivered just after its claim is Bound.
+        """
         pools = (self.sandbox.machine(node).path(POOL_PATH) for node in nodes or self.nodes)
-        return sorted(path.name for pool in pools for path in pool.glob("*/*"))
+        paths = {path for pool in pools for path in pool.glob("*/*")}
+        paths -= {path.with_name(path.name + UNFINISHED_SUFFIX) for path in paths}
+        return sorted(path.name for path in paths)
 
     def moorage(self, *arguments, namespaced=True):
         flags = ["--kubeconfig", self.sandbox.kubeconfig]
