@@ -32,6 +32,9 @@ from moorage.volumes.expand import expand
 from moorage.volumes.export import Exporter
 from moorage.volumes.lifecycle import NewVolume
 from moorage.volumes.manager import VolumeManager
+from moorage.volumes.standbys.asking import Asker
+from moorage.volumes.standbys.keeper import StandbyKeeper
+from moorage.volumes.standbys.refresh import Member, StandbyOrder
 
 SOURCE = Handle("a", "source")
 CLONE = CreateRequest("clone", source=ContentSource(SOURCE, snapshot=False))
@@ -219,5 +222,16 @@ def test_a_slow_expansion_is_reported_as_running_and_a_repeat_joins_it(run, monk
                     await expand(node.volumes, SOURCE, 2 * MiB, None)
         assert (await expand(node.volumes, SOURCE, 2 * MiB, None)).size == 2 * MiB
         assert node.image("source").read_bytes() == b"x" * MiB + bytes(MiB)
+
+    run(story)
+
+
+def test_nothing_is_remembered_of_a_standby_that_was_never_made(run):
+    async def story(node):
+        keeper = StandbyKeeper(node.volumes, Asker(None))
+        member = Member("order", SOURCE, Handle("a", "never-made"), "holder")
+        outcome = await keeper.refresh(StandbyOrder("peer", (member,), 30, 0))
+        assert "--copy-endpoint" in outcome.message
+        assert "never-made" not in repr(vars(keeper))
 
     run(story)

@@ -66,8 +66,8 @@ class Pool:
         self.outdated = False  # the pools file has changed, and it can't be opened again yet
         self.damaged: dict[str, str] = {}  # what a volume's filesystem needs of a person, by name
         self.delete_errors: dict[str, str] = {}  # why a deleted volume hasn't gone, by its name
-        # By a volume's name and the freezeSeconds that were too few: when to try again.
-        self.freeze_backoff: dict[tuple[str, float], float] = {}
+        # By a volume's name: the freezeSeconds that were too few, and when to try again.
+        self.freeze_backoff: dict[str, tuple[float, float]] = {}
         self.stages: Counter[str] = Counter()  # how often each volume was staged, by its name
         self.on_change: Callable[[], object] = lambda: None
         self._host = host
@@ -162,6 +162,7 @@ class Pool:
         self.delete_errors.pop(name, None)
         self.damaged.pop(name, None)
         self.stages.pop(name, None)
+        self.freeze_backoff.pop(name, None)
         self._announce()
 
     def update_registry(self) -> None:

@@ -113,13 +113,14 @@ class PointInTime:
             "thawed. Stop its pods first, or raise the pool's freezeSeconds."
         )
         # The request will be repeated, and must not keep the volume frozen most of the time.
-        backoff, key = self.pool.freeze_backoff, (origin.name, seconds)
-        if time.monotonic() < backoff.get(key, 0):
+        backoff = self.pool.freeze_backoff
+        too_few, retry_at = backoff.get(origin.name, (0, 0))
+        if seconds == too_few and time.monotonic() < retry_at:
             raise too_slow
 
         def watch(done: int) -> None:
             if time.monotonic() > deadline:
-                backoff[key] = time.monotonic() + _FREEZE_BACKOFF_SECONDS
+                backoff[origin.name] = seconds, time.monotonic() + _FREEZE_BACKOFF_SECONDS
                 raise too_slow
             self.progress(done)
 

@@ -65,7 +65,7 @@ class StandbyCopies:
             self._consider(handle)
 
     def _consider(self, handle: str) -> None:
-        if handle in self._stored or handle in self._ages:
+        if handle in self._stored or handle in self._ages or handle in self._unordered_since:
             self.queues[1].add(handle)
 
     def _source_of(self, together: tuple[str, ...]) -> str:

@@ -53,7 +53,8 @@ class StandbyKeeper:
             try:
                 await self._refresh(order, progress)
             except (MoorageError, OSError) as error:
-                self._failing.update(names)
+                # Only a stored copy is ever promoted or removed, and so forgotten.
+                self._failing.update(_names(list(filter(self._is_stored, order.members))))
                 return "The standby's storage is full." if is_full(error) else str(error)
             self._failing.difference_update(names)
             return ""
@@ -166,6 +167,11 @@ class StandbyKeeper:
         if not found or not (is_copy or _was_promoted(found, member)):
             raise NotFound(f"This node has no standby {member.copy.name}.")
         return Stored(executor, found)
+
+    def _is_stored(self, member: Member) -> bool:
+        with contextlib.suppress(MoorageError):
+            return stored_copy(self._volumes, member)[1] is not None
+        return False
 
     def _known_equal_at(self, member: Member) -> int:
         with contextlib.suppress(MoorageError):
