@@ -37,10 +37,14 @@ def orphans(admin, count):
     return until(listed)[0]
 
 
-def delete_old_copies(admin, count=2):
+def delete_old_copies(cluster, admin, count=2):
     found = orphans(admin, count)
     assert all("from before a failover" in one["note"] for one in found)
-    admin("orphans", "delete", "--yes", *(one["name"] for one in found))
+    names = tuple(one["name"] for one in found)
+    admin("orphans", "delete", "--yes", *names)
+    events = cluster.list("event", "default")
+    said = {one["reason"] for one in events if one["involvedObject"]["name"].startswith(names)}
+    assert "VolumeSuperseded" not in said, "Their deletion was taken for a restored etcd."
 
 
 def role_on(cluster, node):
@@ -80,7 +84,7 @@ def test_postgresql_fails_over_by_itself_once_its_node_is_out_of_service(cluster
             # A refresh takes well under a second, but this machine may be busy.
             assert lost < (INTERVAL + 2 if EVERYTHING else 3 * INTERVAL)
         until(lambda old=old: role_on(cluster, old) == {"superseded"})
-        delete_old_copies(admin)
+        delete_old_copies(cluster, admin)
     cluster.event("data-pg-0", "Failed over", "lacks what was written")
 
 
@@ -139,7 +143,7 @@ def test_a_dead_disk_in_a_live_node_fails_over_and_can_not_be_forgotten(cluster,
     admin("failover", "pvc/data-db-0", "-n", cluster.namespace, "--yes")
     assert writer.writing().node == new
     assert int(cluster.sh("db-0", "head -n 1 /data/log")) == 1
-    delete_old_copies(admin)
+    delete_old_copies(cluster, admin)
 
 
 @pytest.mark.long
@@ -171,7 +175,7 @@ def test_after_the_cluster_is_lost_the_disks_tell_the_copies_apart(cluster, admi
     standby = protected(cluster, "kept")
     assert (standby, standbys.copies_of(cluster, "kept")[standby]["name"]) == notes["kept"]
     assert [one["name"] for one in orphans(admin, 1)] == [lost]
-    delete_old_copies(admin, 1)
+    delete_old_copies(cluster, admin, 1)
 
 
 @pytest.mark.long
@@ -190,7 +194,7 @@ def test_a_failover_ends_the_move_that_its_dead_node_was_in(cluster, admin):
                 "delete", "pod", "db-0", "--force", "--wait=false", "-n", cluster.namespace
             )
             assert writer.writing().node == new
-    delete_old_copies(admin)
+    delete_old_copies(cluster, admin)
 
 
 @pytest.mark.long

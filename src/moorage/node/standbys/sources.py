@@ -51,7 +51,7 @@ class StandbySources:
         if volume and end.role and volume.annotations.get(UNFENCE) == end.order:
             await call(_Request(action=_Request.REINSTATE, members=[own]))
         elif end.role == "superseded":
-            if volume:
+            if volume and volume.status.phase == "Bound":  # `orphans delete` makes one that isn't
                 warn(self._context, volume, "VolumeSuperseded", _superseded(end.peer))
         elif volume and order and is_in_force(order, volume) and _differs(order, volume, end):
             member = _Request.Member(order=order.id, source_id=handle, holder=volume.name)
