@@ -11,7 +11,7 @@ from tests.soak.records import REGION_RECORDS
 from tests.soak.tenant import MAX_ANCESTORS, SIZES, Tenant
 from tests.support import standbys
 from tests.support.api import name_of
-from tests.support.cluster import from_claim, from_snapshot
+from tests.support.cluster import from_claim, from_snapshot, pools_in
 from tests.support.repairs import reference
 
 _MAX_TENANTS = 2
@@ -153,11 +153,25 @@ class User:
         tenant.start()
         self.done["records checked"] += tenant.verify()
         for orphan in map(name_in, old):
-            eventually(lambda one=orphan: self._delete_orphan(one), f"{orphan} to be deleted")
+            self._delete_orphan(orphan)
 
     def _delete_orphan(self, name):
-        self._cluster.moorage("orphans", "delete", name, "--yes", namespaced=False)
-        return True
+        cluster = self._cluster
+
+        def pools():
+            return [pool for report in cluster.list("nodestorage") for pool in pools_in(report)]
+
+        def is_listed():
+            return any(name_in(one["id"]) == name for pool in pools() for one in pool["orphans"])
+
+        def deleted():
+            # A command that lost the API server may have given its order first.
+            if not all(pool["healthy"] and name not in pool["volumes"] for pool in pools()):
+                cluster.moorage("orphans", "delete", name, "--yes", namespaced=False)
+            return True
+
+        eventually(is_listed, f"{name} to be listed as an orphan")
+        eventually(deleted, f"{name} to be deleted")
 
     def _group_snapshot(self, tenant):
         """Its name and its members, of all of the tenant's claims."""
