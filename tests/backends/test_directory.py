@@ -11,7 +11,7 @@ from tests.support.disks import write_durably
 from tests.support.driver import Code, file_pool, refused
 from tests.support.waiting import until
 
-NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
+NOBODY = 65534
 
 
 def directory_pool(path, name="default", **settings):
@@ -19,7 +19,9 @@ def directory_pool(path, name="default", **settings):
 
 
 def as_tenant(path, *argv):
-    return subprocess.run(argv, cwd=path, capture_output=True, **NOBODY).returncode
+    # Not subprocess's `user`, which forks: gRPC's threads then restart, and may crash the child.
+    nobody = "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"
+    return subprocess.run([*nobody, *argv], cwd=path, capture_output=True).returncode
 
 
 def test_a_filesystem_that_cannot_enforce_a_size_is_refused_with_the_fix(start_driver, home):
@@ -35,9 +37,9 @@ def test_a_filesystem_that_cannot_enforce_a_size_is_refused_with_the_fix(start_d
 def test_a_btrfs_tenant_cannot_lift_its_limit_or_copy_its_way_round_it(driver):
     volume = driver.create(4 * MiB, pool="subvolumes")
     with volume.mounted() as path:
-        os.chown(path, NOBODY["user"], NOBODY["group"])
+        os.chown(path, NOBODY, NOBODY)
         for command in ("qgroup limit none .", "quota disable .", "subvolume snapshot . copy"):
-            assert as_tenant(path, "btrfs", *command.split()) != 0
+            assert as_tenant(path, "btrfs", *command.split()) == 1
         assert as_tenant(path, "touch", "allowed") == 0
         with pytest.raises(OSError, match="quota exceeded"):
             write_durably(path / "too-much", bytes(5 * MiB))
