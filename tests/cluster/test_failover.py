@@ -169,6 +169,7 @@ def test_after_the_cluster_is_lost_the_disks_tell_the_copies_apart(cluster, admi
 
     for claim in ("kept", "lost"):
         cluster.claim(claim, metadata=annotated())
+        cluster.bound(claim)  # before its pod, as docs/recovery.md says
         node = cluster.running(cluster.pod(claim, claim))
         assert node == (cluster.nodes[0] if claim == "kept" else notes["lost"][0])
         assert cluster.sh(claim, f"cat /{claim}/note") == claim

@@ -222,5 +222,6 @@ def test_a_source_that_is_left_sealed_is_released_only_on_its_targets_word(clust
 
     until(recovered)
     cluster.claim("data")
+    cluster.bound("data")  # before its pod, as docs/recovery.md says
     cluster.pod("second", "data", schedulingGates=[{"name": "test.invalid/gate"}])
     assert start_second(cluster) == source

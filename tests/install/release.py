@@ -87,6 +87,18 @@ class Release(Api):
         self.kubectl("apply", "--filename=-", stdin=_DATABASE)
         return [self.running(pod) for pod in REPLICAS]
 
+    def start_recovered_database(self):
+        """No pod is scheduled until its claim is Bound, as docs/recovery.md says."""
+        self.kubectl("cordon", *self.sandbox.nodes)
+        try:
+            self.kubectl("apply", "--filename=-", stdin=_DATABASE)
+            bound = ["Bound"] * len(REPLICAS)
+            until(lambda: [one["status"]["phase"] for one in self.list("pvc")] == bound)
+        finally:
+            self.kubectl("uncordon", *self.sandbox.nodes)
+        for pod in REPLICAS:
+            self.running(pod)
+
     def start_single_replica(self, name, storage_class, node):
         """Another such database, whose pod is NAME-0."""
         made = yaml.safe_load(_DATABASE.replace(": db}", f": {name}}}"))["spec"] | {"replicas": 1}

@@ -280,7 +280,7 @@ def test_after_etcd_is_wiped_recover_brings_a_statefulsets_data_back(release):
     assert release.get("snapshotclass", "moorage")
     assert release.volumes() == []
     until(lambda: release.admin("recover") and release.volumes() == volumes)
-    release.start_database()
+    release.start_recovered_database()
 
     assert release.volumes() == volumes
     for pod, least in zip(REPLICAS, counted, strict=True):
