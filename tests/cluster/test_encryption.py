@@ -68,6 +68,7 @@ def test_a_pv_names_only_its_classs_secret_and_keeps_it(cluster, admin):
     cluster.remove("pvc", "data")
     cluster.remove("pv", name_of(volume))
     until(lambda: cluster.pool("node-2")["orphans"])
+    until(lambda: not cluster.pool("node-1")["volumes"])  # or `recover` sees the old copy too
     other = cluster.storage_class(PARAMETERS | {f"{SECRET}name": "shared"})
     assert "name different Secrets" in admin.fails("recover")
     cluster.delete("class", other)
